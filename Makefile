@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint test-local
+
+run: $(VENV)/.run
+	$(BIN)/python -m flows.refund $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# LocalJudge needs torch and a model download, so it has an environment of its own.
+test-local: .venv-local/.local
+	.venv-local/bin/pytest -m local $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.run
+
+.venv-local/.local: pyproject.toml
+	$(PYTHON) -m venv .venv-local
+	.venv-local/bin/python -m pip install --quiet torch==2.13.0 --editable '.[dev,local]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Evaluate LLM agents and RAG applications on Prefect."""

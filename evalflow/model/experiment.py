@@ -1,0 +1,70 @@
+"""The small part of a run that later runs compare with."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, StrictBool
+
+from evalflow.model.record import Record, optional
+
+
+class Outcome(Record):
+    """How one case did on one scorer."""
+
+    passed: StrictBool = Field(alias="pass")
+    value: float = Field(allow_inf_nan=False)
+    probabilities: dict[str, float] | None = optional()
+    confidence: float | None = optional()
+    attempts: int = optional(1)
+    passes: int | None = optional()
+    """How many of several attempts passed."""
+    flaky: bool = optional(False)
+    """It missed, then passed when run again: a later miss is still a drop."""
+    error: bool = optional(False)
+    """The scorer or judge failed, so the miss says nothing about the subject."""
+
+    @property
+    def passed_attempts(self) -> int:
+        return self.attempts * self.passed if self.passes is None else self.passes
+
+
+class Fingerprints(Record):
+    """What the cases, scorers and judges were, so that a change in them is not blamed elsewhere."""
+
+    cases: dict[str, str] = Field(default_factory=dict)
+    scorers: dict[str, str] = Field(default_factory=dict)
+    judges: dict[str, str] = Field(default_factory=dict)
+    """By the name of the scorer that each one answered for."""
+
+
+class Experiment(Record):
+    """Outcomes by case and scorer, in the file format of @corbits/evals."""
+
+    format: Literal[2] = 2
+    name: str
+    about: object = optional()
+    cases: dict[str, dict[str, Outcome]]
+    fingerprints: Fingerprints | None = optional()
+
+
+class RunFacts(Record):
+    """What history needs to know about the run behind an experiment."""
+
+    format: Literal[1] = 1
+    run_id: str
+    started: datetime
+    passed: bool
+    complete: bool
+    """Every case and scorer ran: not filtered, not stopped, not a rescore."""
+    approved: bool = False
+    pass_rate: float
+
+    @property
+    def green(self) -> bool:
+        return self.complete and (self.passed or self.approved)
+
+
+class PastRun(Experiment):
+    """An experiment as it is stored in Prefect."""
+
+    run: RunFacts

@@ -1,0 +1,143 @@
+"""Everything about one run."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from evalflow.model.experiment import Experiment
+from evalflow.model.record import Record, optional
+from evalflow.model.results import CaseResult
+from evalflow.model.trend import Trend
+from evalflow.model.usage import Usage
+
+Interval = tuple[float, float]
+"""A 95% interval, by case."""
+
+
+class ScorerSummary(Record):
+    """One scorer over all cases. The counts are of cases, not attempts."""
+
+    pass_: int = Field(alias="pass")
+    fail: int
+    unsure: int
+    error: int
+    skip: int
+    mean: float | None
+    interval: Interval | None
+    """Of the share that passed."""
+    broke: list[str]
+    """The drops that count: with `confirm`, the confirmed ones."""
+    fixed: list[str]
+    flaky: list[str]
+    pass_hat_k: dict[str, float]
+    pass_at_k: dict[str, float]
+    misses: int
+    """Those that count against the limit: all but the drops that passed when run again."""
+    allowed_misses: int | None
+    """`None` where `threshold` lifts the limit."""
+    allowed_drops: int
+
+
+class Breach(Record):
+    """One broken limit."""
+
+    kind: Literal["miss", "drop", "must", "threshold", "decline", "no-verdict"]
+    scorer: str | None = None
+    message: str
+    """As in `violations`, such as "tools: 1 dropped, 0 allowed"."""
+    cases: list[str] = Field(default_factory=list)
+
+
+class Change(Record):
+    """A case that broke or was fixed on one scorer, against the baseline."""
+
+    kind: Literal["broke", "fixed"]
+    case: str
+    scorer: str
+    note: str | None = None
+    """Such as "the case changed": then the subject may not be the cause."""
+
+
+class Evidence(Record):
+    """Why `confirm` did or did not count a drop."""
+
+    case: str
+    scorer: str
+    confirmed: bool
+    passes: int
+    attempts: int
+    """This run's, extra ones included."""
+    history_passes: int
+    history_attempts: int
+    p_value: float | None
+    """`None` where there was too little history for the test."""
+    bar: float
+    """The p-value at or under which a drop is confirmed."""
+    explanation: str
+    """All of the above as a sentence."""
+
+
+class JudgeActivity(Record):
+    requests: int = 0
+    cached: int = 0
+    """Answers that came from the cache."""
+    usage: Usage | None = None
+
+
+class Verdict(Record):
+    """What the gate makes of a run's scores."""
+
+    passed: bool
+    exit_code: Literal[0, 1, 3]
+    """0 passed, 1 failed, 3 no verdict on quality."""
+    pass_rate: float
+    interval: Interval | None
+    threshold: float | None
+    violations: list[str]
+    breaches: list[Breach]
+    """The violations, with their cases."""
+    added: list[str]
+    removed: list[str]
+    changes: list[Change]
+    evidence: list[Evidence]
+    warnings: list[str]
+    """What a reader should know before believing the verdict."""
+    scorers: dict[str, ScorerSummary]
+    cases: list[CaseResult]
+    """In file order."""
+
+
+class RunRecord(Verdict):
+    """A verdict with the facts of its run: the content of report.json."""
+
+    format: Literal[1] = 1
+    name: str
+    about: object = optional()
+    run_id: str
+    flow_run_id: str | None
+    started: datetime
+    seconds: float
+    complete: bool
+    """Every case and scorer ran: not filtered, not stopped, not a rescore."""
+    stopped: str | None
+    """Why the run ended early."""
+    not_run: list[str]
+    """The cases that a stopped run did not finish. They are not in `cases`."""
+    selection: str | None
+    """The flags that narrowed the run, such as "--filter tags=billing"."""
+    baseline: str | None
+    """What drops were measured against, such as a file's name; `None` if they were not gated."""
+    repeats: int
+    reused: int
+    """Attempts taken from the journal instead of being run."""
+    subject_usage: Usage | None
+    judging: JudgeActivity
+    trend: Trend | None
+    folder: str
+    url: str | None
+    """The flow run in the Prefect UI, on a lasting server."""
+    command: str | None
+    """The shell command that runs this evaluation, to which `--case NAME` can be added."""
+    resume_command: str | None
+    experiment: Experiment
