@@ -28,6 +28,8 @@ class Score(Record):
     escalated: bool | None = optional()
     raw: str | None = optional()
     """The reply of a judge that could not be read."""
+    wrong_steps: list[int] | None = optional()
+    """Indexes into the attempt's steps of those that are extra, differ or are out of order."""
     retries: int = optional(0)
 
     if TYPE_CHECKING:
