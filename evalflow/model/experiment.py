@@ -18,10 +18,14 @@ class Outcome(Record):
     attempts: int = optional(1)
     passes: int | None = optional()
     """How many of several attempts passed."""
-    flaky: bool = optional(False)
-    """It missed, then passed when run again: a later miss is still a drop."""
     error: bool = optional(False)
     """The scorer or judge failed, so the miss says nothing about the subject."""
+    watched: bool = optional(False)
+    """It used to pass, and this miss proved no break, so a later miss is still a drop."""
+
+    @property
+    def can_drop(self) -> bool:
+        return self.passed or self.watched
 
     @property
     def passed_attempts(self) -> int:

@@ -1,0 +1,97 @@
+"""Making, merging, reading and writing experiments."""
+
+import json
+from collections.abc import Collection
+
+from pydantic import ValidationError
+
+from evalflow.gate.reference import Reference
+from evalflow.gate.tried import Tried
+from evalflow.model.errors import ConfigError
+from evalflow.model.experiment import Experiment, Fingerprints, Outcome
+from evalflow.model.report import Verdict
+from evalflow.model.score import Score
+
+
+def experiment_of(
+    name: str, about: object, run: Collection[Tried], verdict: Verdict, reference: Reference
+) -> Experiment:
+    cleared = {(each.case, each.scorer) for each in verdict.evidence if not each.confirmed}
+    cases = {}
+    for tried, result in zip(run, verdict.cases, strict=True):
+        outcomes = {}
+        for scorer, score in result.scores.items():
+            if score.status != "skip":
+                error = score.missed and tried.only_scorer_failed(scorer)
+                excused = error and reference.can_drop(result.name, scorer)
+                recovered = (result.name, scorer) in cleared and any(
+                    attempt.scores.get(scorer) for attempt in tried.extra
+                )
+                outcomes[scorer] = _outcome(tried, scorer, score, error, excused or recovered)
+        if outcomes:
+            cases[result.name] = outcomes
+    known = reference.fingerprints
+    fingerprints = known.model_copy(
+        update={"cases": {name: known.cases[name] for name in cases if name in known.cases}}
+    )
+    return Experiment(name=name, about=about, cases=cases, fingerprints=fingerprints)
+
+
+def _outcome(tried: Tried, scorer: str, score: Score, error: bool, watched: bool) -> Outcome:
+    passes, attempts = tried.tally(scorer)
+    return Outcome(
+        passed=score.passed,
+        value=round(score.value or 0.0, 3),
+        probabilities={key: round(p, 3) for key, p in (score.probabilities or {}).items()} or None,
+        confidence=None if score.confidence is None else round(score.confidence, 3),
+        attempts=attempts,
+        passes=passes if attempts > 1 else None,
+        error=error,
+        watched=watched,
+    )
+
+
+def merged(old: Experiment, part: Experiment) -> Experiment:
+    """`old` with the outcomes of a partial run written over it."""
+    cases = dict(old.cases)
+    for case, outcomes in part.cases.items():
+        cases[case] = cases.get(case, {}) | outcomes
+    before, now = old.fingerprints or Fingerprints(), part.fingerprints or Fingerprints()
+    fingerprints = Fingerprints(
+        cases=before.cases | now.cases,
+        # The outcomes that stay were made by the old scorers and judges.
+        scorers=now.scorers | before.scorers,
+        judges=now.judges | before.judges,
+    )
+    return part.model_copy(update={"cases": cases, "fingerprints": fingerprints})
+
+
+def dump_experiment(experiment: Experiment) -> str:
+    """The same text for the same outcomes, whatever the order of cases or scorers."""
+    document = experiment.model_dump(mode="json")
+    document["cases"] = {
+        case: dict(sorted(outcomes.items())) for case, outcomes in sorted(document["cases"].items())
+    }
+    for part, known in document.get("fingerprints", {}).items():
+        document["fingerprints"][part] = dict(sorted(known.items()))
+    return json.dumps(document, ensure_ascii=False, indent=2) + "\n"
+
+
+def parse_experiment(content: bytes, source: str) -> Experiment:
+    """`source` names the file in errors."""
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{source} is not an experiment: it is not JSON ({error}).") from None
+    if isinstance(document, dict) and isinstance(document.get("experiment"), dict):
+        document = document["experiment"]  # a run's report.json
+    found = document.get("format") if isinstance(document, dict) else None
+    if found != 2:
+        has = "no format" if found is None else f"format {found!r}"
+        raise ConfigError(f"{source} has {has}; evalflow reads experiments of format 2.")
+    try:
+        return Experiment.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = " > ".join(map(str, first["loc"]))
+        raise ConfigError(f"{source} is not a valid experiment: {where}: {first['msg']}.") from None

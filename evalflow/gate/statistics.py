@@ -1,0 +1,67 @@
+"""The arithmetic behind the gate. Every test here is exact and one-sided."""
+
+from collections.abc import Iterable, Sequence
+from math import comb, sqrt
+from typing import NamedTuple
+
+_Z_95 = 1.959964
+_NEGLIGIBLE = 1e-18
+
+
+class Tally(NamedTuple):
+    passes: int
+    attempts: int
+
+    @property
+    def misses(self) -> int:
+        return self.attempts - self.passes
+
+
+def wilson(passes: int, total: int) -> tuple[float, float] | None:
+    """The 95% Wilson interval of a share."""
+    if total == 0:
+        return None
+    share, spread = passes / total, _Z_95**2 / total
+    centre = (share + spread / 2) / (1 + spread)
+    half = sqrt(spread * (share * (1 - share) + spread / 4)) / (1 + spread)
+    return max(0.0, min(centre - half, share)), min(1.0, max(centre + half, share))
+
+
+def pass_hat_k(cases: Sequence[Tally], k: int) -> float:
+    """The chance that all of k attempts pass, averaged over cases."""
+    return sum(comb(case.passes, k) / comb(case.attempts, k) for case in cases) / len(cases)
+
+
+def pass_at_k(cases: Sequence[Tally], k: int) -> float:
+    """The chance that at least one of k attempts passes, averaged over cases."""
+    return 1 - sum(comb(case.misses, k) / comb(case.attempts, k) for case in cases) / len(cases)
+
+
+def worse_by_chance(pairs: Iterable[tuple[Tally, Tally]]) -> float:
+    """The chance of this many misses now, or more, if nothing changed from `before` to `now`.
+
+    Each `(before, now)` is one case, whose misses could as well have fallen on any of its
+    attempts. For one case this is Fisher's test; for several, the exact Mantel-Haenszel test.
+    """
+    observed = 0
+    chances = {0: 1.0}
+    for before, now in pairs:
+        observed += now.misses
+        spread = _misses_now(before, now)
+        combined: dict[int, float] = {}
+        for so_far, chance in chances.items():
+            if chance > _NEGLIGIBLE:  # keeps thousands of cases quick
+                for more, weight in spread.items():
+                    combined[so_far + more] = combined.get(so_far + more, 0.0) + chance * weight
+        chances = combined
+    return min(1.0, sum(chance for misses, chance in chances.items() if misses >= observed))
+
+
+def _misses_now(before: Tally, now: Tally) -> dict[int, float]:
+    """The hypergeometric distribution of the misses that fall on `now`."""
+    misses, passes = before.misses + now.misses, before.passes + now.passes
+    ways = comb(misses + passes, now.attempts)
+    return {
+        drawn: comb(misses, drawn) * comb(passes, now.attempts - drawn) / ways
+        for drawn in range(max(0, now.attempts - passes), min(misses, now.attempts) + 1)
+    }
