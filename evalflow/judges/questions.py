@@ -1,0 +1,95 @@
+"""What a judge is asked, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from evalflow.judges.errors import JudgeError
+from evalflow.judges.thresholds import is_probability
+from evalflow.model.record import Record
+from evalflow.model.usage import Usage
+from evalflow.model.values import preview
+
+State = dict[str, Any]
+"""What a judge sees of an attempt, in JSON's types. Fields that are absent are left out."""
+
+Kind = Literal[
+    "yes_no", "options", "levels", "faithfulness", "relevancy", "correctness", "trajectory"
+]
+
+# Models round what they report. A sum further from 1 than this is confusion.
+_ROUNDING = 0.051
+
+
+class Answer(Record):
+    probabilities: dict[str, float]
+    """For every option of the question. They sum to 1."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The reply to one request."""
+
+    answers: dict[str, Answer]
+    """By the keys of the questions."""
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    text: str
+    kind: Kind = "yes_no"
+    options: tuple[str, ...] = ("yes", "no")
+    """Every allowed answer. Levels come lowest first."""
+    passing: tuple[str, ...] = ("yes",)
+    meanings: dict[str, str] = field(default_factory=dict, hash=False)
+    """When each option applies, if its name does not say enough."""
+    claim: str | None = None
+    """For faithfulness: the part of the output to check. Like the state, it is data."""
+    scorer: str = ""
+    """The name of the scorer that asks."""
+
+    def answer(self, given: object, reason: str = "") -> Answer:
+        """Read `{option: probability}`, or the probability (or a bool) of a passing answer.
+
+        Options that are left out share what probability remains.
+        """
+        shares = self._spread(given) if isinstance(given, Mapping) else self._split(given)
+        whole = sum(shares.values())
+        if abs(whole - 1) > _ROUNDING:
+            raise JudgeError(f"the judge's probabilities sum to {whole:.3g}, not 1")
+        # Rounded, so that 1 - 0.7 is not a hair above a bar of 0.3.
+        probabilities = {name: round(shares.get(name, 0) / whole, 6) for name in self.options}
+        return Answer(probabilities=probabilities, reason=reason)
+
+    def _spread(self, given: Mapping[Any, Any]) -> dict[str, float]:
+        for option in given:
+            if option not in self.options:
+                raise JudgeError(f"the judge answered {preview(option)}, {self._not_an_option()}")
+        if not given:
+            raise JudgeError("the judge gave no probability for any option")
+        shares = {option: _probability(share) for option, share in given.items()}
+        rest = [option for option in self.options if option not in shares]
+        left = max(0.0, 1 - sum(shares.values()))
+        return shares | {option: left / len(rest) for option in rest}
+
+    def _split(self, given: object) -> dict[str, float]:
+        if self.kind in ("options", "levels"):
+            raise JudgeError(
+                f"the judge answered {preview(given)}, where a probability is needed for each of "
+                f"{list(self.options)}"
+            )
+        passes = _probability(given)
+        failing = next(option for option in self.options if option not in self.passing)
+        return {self.passing[-1]: passes, failing: 1 - passes}
+
+    def _not_an_option(self) -> str:
+        return f"which is not one of {list(self.options)}"
+
+
+def _probability(given: Any) -> float:
+    number = given.item() if getattr(given, "shape", None) == () else given  # NumPy's scalars
+    if isinstance(number, bool) or is_probability(number):
+        return float(number)
+    raise JudgeError(f"the judge answered {preview(given)}, which is not a probability from 0 to 1")
