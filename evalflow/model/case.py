@@ -1,12 +1,55 @@
 """One input to try, and what is known about its right result."""
 
-from typing import Any
+import math
+from collections.abc import Mapping, Set
+from enum import Enum
+from numbers import Integral
+from typing import TYPE_CHECKING, Annotated, Any
+from uuid import UUID
 
-from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
 
+from evalflow.model.errors import ConfigError, choices
 from evalflow.model.record import Record
-from evalflow.model.step import Step
-from evalflow.model.values import as_text
+from evalflow.model.step import Steps, explain_invalid
+from evalflow.model.values import as_text, encodable
+
+_MAY_BE_NONE = ("input", "expected_output", "output")
+
+
+def _text(value: Any) -> str:
+    """Ids, refs and amounts often come as numbers."""
+    if isinstance(value, Enum):
+        value = value.value
+    number = isinstance(value, Integral) or (isinstance(value, float) and math.isfinite(value))
+    if isinstance(value, str | UUID) or (number and not isinstance(value, bool)):
+        return encodable(str(value))
+    raise ValueError("should be text")
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("should not be blank")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, Set):
+        return sorted(value, key=str)  # the same order, and so fingerprint, in every process
+    return [value] if isinstance(value, str | int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[list[Text], BeforeValidator(_listed)]
+Words = Annotated[list[Annotated[Text, AfterValidator(_not_blank)]], BeforeValidator(_listed)]
 
 
 class Case(Record):
@@ -15,46 +58,67 @@ class Case(Record):
     model_config = ConfigDict(extra="forbid")
 
     input: Any
-    name: str = ""
+    name: Text = ""
     """By default the input's text, or its compact JSON."""
     expected_output: Any = None
     """Absent differs from `None`: ask `case.has("expected_output")`."""
-    context: list[str] | None = None
-    expected_steps: list[Step] | None = None
+    context: Texts | None = None
+    expected_steps: Steps | None = None
     """`[]` expects no call at all; `None` says nothing."""
-    category: str | None = None
-    tags: list[str] = Field(default_factory=list)
-    must: list[str] = Field(default_factory=list)
+    category: Text | None = None
+    tags: Words = Field(default_factory=list)
+    must: Words = Field(default_factory=list)
     """Scorers that have to pass on this case, whatever is allowed."""
-    skip: list[str] = Field(default_factory=list)
+    skip: Words = Field(default_factory=list)
     """Scorers that neither run nor count on this case."""
     labels: dict[str, bool] = Field(default_factory=dict)
     """The right verdict by scorer name, for calibration."""
-    must_mention: list[str] = Field(default_factory=list)
-    must_not_mention: list[str] = Field(default_factory=list)
+    must_mention: Words = Field(default_factory=list)
+    must_not_mention: Words = Field(default_factory=list)
     expect_refusal: bool | None = None
-    relevant_refs: list[str] = Field(default_factory=list)
+    relevant_refs: Words = Field(default_factory=list)
     metadata: dict[str, Any] = Field(default_factory=dict)
 
     output: Any = None
     """A recorded output, scored when the evaluation has no subject. Absent differs from `None`."""
-    steps: list[Step] | None = None
-    retrieved_refs: list[str] | None = None
+    steps: Steps | None = None
+    retrieved_refs: Texts | None = None
     attempt: NonNegativeInt | None = None
     """Recorded rows that share a name and differ in this are one case's repeats."""
 
+    if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
+
+        def __init__(self, /, **fields):
+            try:
+                super().__init__(**fields)
+            except ValidationError as error:
+                raise ConfigError(explain_invalid(error)) from None
+
     @model_validator(mode="before")
     @classmethod
-    def _name_after_input(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and "input" in fields and fields.get("name") in (None, ""):
-            return {**fields, "name": as_text(fields["input"])}
+    def _fill_in(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        if unknown := given.keys() - cls.model_fields.keys():
+            raise ValueError(_no_such_field(min(unknown)))
+        fields = {k: v for k, v in given.items() if v is not None or k in _MAY_BE_NONE}
+        name = fields.get("name", "")
+        if "input" in fields and isinstance(name, str) and not name.strip():
+            text = as_text(fields["input"])
+            fields["name"] = text if text.strip() else repr(text)
         return fields
 
     def has(self, field: str) -> bool:
         """Whether the case says anything in this field."""
-        if field in ("input", "expected_output", "output"):
+        if field in _MAY_BE_NONE:
             return field in self.model_fields_set
         value = getattr(self, field)
         if field in ("expected_steps", "steps", "retrieved_refs"):
             return value is not None
         return value not in (None, [], {})
+
+
+def _no_such_field(name: str) -> str:
+    if name in ("expect", "expected"):
+        return f"Case has no field {name!r}. Write `expected_output`"
+    return f"Case has no field {name!r}. {choices(name, Case.model_fields)} Use `metadata` for more"

@@ -1,10 +1,13 @@
 """One thing that a subject did on its way to an output."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, model_validator
+from pydantic import BeforeValidator, ConfigDict, ValidationError, model_validator
 
+from evalflow.model.errors import choices
 from evalflow.model.record import Record
+from evalflow.model.values import preview
 
 StepKind = Literal["tool", "llm", "step"]
 
@@ -26,5 +29,38 @@ class Step(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, value: Any) -> Any:
+    def _read(cls, value: Any) -> Any:
+        if isinstance(value, Mapping) and (unknown := value.keys() - cls.model_fields.keys()):
+            key = min(map(str, unknown))
+            raise ValueError(f"has no field {key!r}. {choices(key, cls.model_fields)}")
         return {"name": value} if isinstance(value, str) else value
+
+
+Steps = Annotated[
+    list[Step],
+    BeforeValidator(lambda value: [value] if isinstance(value, str | Mapping | Step) else value),
+]
+
+_SHOULD_BE = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "an object of keys and values",
+    "int_parsing": "a whole number",
+    "model_type": 'a name or {"name": ..., "args": ...}',
+    "string_type": "text",
+}
+
+
+def explain_invalid(error: ValidationError, argument: str = "") -> str:
+    """The first fault of a case or of its steps as one sentence: the field, its value, the fix."""
+    fault = error.errors()[0]
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+    field = (argument + path).lstrip(".")
+    problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+    if fault["type"] == "missing":
+        problem = "is missing"
+    elif fault["type"] in _SHOULD_BE:
+        problem = f"should be {_SHOULD_BE[fault['type']]}"
+    if problem.startswith("should"):
+        problem += f", but is {preview(fault['input'])}"
+    return f"`{field}` {problem}." if field else f"{problem}."

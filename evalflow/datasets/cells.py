@@ -1,0 +1,80 @@
+"""What the text in a table's cell means for each field."""
+
+import ast
+import io
+import re
+import tokenize
+import warnings
+from itertools import pairwise
+from typing import Any
+
+from evalflow.datasets.json_rows import STRICT, RepeatedKey
+from evalflow.model.values import preview
+
+_NAMES = ("tags", "must", "skip", "expected_steps", "steps")
+_TEXTS = ("context", "must_mention", "must_not_mention", "relevant_refs", "retrieved_refs")
+_TRIMMED = ("name", "category", "expect_refusal", "attempt")
+_SEPARATOR = re.compile(r"[,;|\n]")
+_STRUCTURE = re.compile(r"""\[\s*["'“‘{\]]|\{\s*["'“‘}]""")
+
+
+def read_cell(field: str | None, text: str) -> Any:
+    """Text stays as it is, except in a field that holds a list or an object.
+
+    Raises ValueError with the end of a sentence that starts with the column.
+    """
+    trimmed = text.strip()
+    if field in _TRIMMED:
+        return trimmed
+    if field in ("labels", "metadata"):
+        return _structure(trimmed) if _STRUCTURE.match(trimmed) else text
+    if field in _NAMES:
+        if _STRUCTURE.match(trimmed):
+            return _structure(trimmed)
+        names = _SEPARATOR.split(trimmed.removeprefix("[").removesuffix("]"))
+        return [name.strip() for name in names if name.strip()]
+    if field in _TEXTS:
+        return _texts(field, text if field == "context" else trimmed)
+    return text
+
+
+def _texts(field: str, text: str) -> Any:
+    trimmed = text.strip()
+    if trimmed.startswith("[") and _STRUCTURE.match(trimmed):
+        return _structure(trimmed)
+    if field != "context" and re.fullmatch(r"\[[0-9][0-9., ]*\]", trimmed):
+        return re.findall(r"[0-9.]+", trimmed)
+    if field == "must_not_mention" and _SEPARATOR.search(text):
+        # Read as one phrase, a list of words would never be found, and so always pass.
+        parts = [part.strip() for part in _SEPARATOR.split(text)]
+        raise ValueError(
+            f"may be one phrase or several. Write {preview([text])} or {preview(parts)}."
+        )
+    return [text]
+
+
+def _structure(text: str) -> Any:
+    """JSON, or the Python form that pandas writes."""
+    try:
+        return STRICT.decode(text)
+    except RepeatedKey as error:
+        raise ValueError(f"is not usable: {error}") from None
+    except (ValueError, RecursionError):
+        return _python_literal(text)
+
+
+def _python_literal(text: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about backslashes
+            value = ast.literal_eval(text)
+        tokens = tokenize.generate_tokens(io.StringIO(text).readline)
+        kinds = (token.type for token in tokens if token.type != tokenize.NL)
+        # NumPy writes ['a' 'b'], which Python would join into one text.
+        if (tokenize.STRING, tokenize.STRING) not in pairwise(kinds):
+            return value
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        pass
+    raise ValueError(
+        f"starts like a list or an object, but cannot be read as one: {preview(text)}. "
+        'Write JSON, with straight quotes and commas, such as ["red fox", "grey owl"].'
+    )

@@ -1,0 +1,162 @@
+"""Which column of a row is which field of a case."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from evalflow.model.case import Case
+from evalflow.model.errors import ConfigError, choices
+from evalflow.model.values import preview, shorten
+
+ColumnMap = Mapping[str, str | Sequence[str]]
+
+_DECORATION = re.compile(r"[\s_\-\ufeff\u200b]+")
+
+
+@lru_cache(maxsize=4096)
+def _bare(column: str) -> str:
+    """The same for `expected_output`, `expectedOutput` and ` Expected Output`."""
+    return _DECORATION.sub("", column).casefold()
+
+
+_FIELDS = {_bare(field): field for field in Case.model_fields}
+_ALIASES = {"id": "name", "question": "input"}
+# A misspelling of one of these would turn a check off without a word.
+_GUARDED = [bare for bare in _FIELDS if bare not in ("input", "name", "metadata", "attempt")]
+_ORDINARY_WORDS = ("label", "step")
+_USUAL_NAMES = {
+    "input": ("userinput", "query", "prompt", "inputs", "instruction", "problem", "text"),
+    "expected_output": ("expected", "reference", "groundtruth", "truth", "expectedanswer"),
+    "context": ("referencecontexts", "retrievedcontexts", "contexts"),
+}
+
+
+class Columns:
+    """Reads the rows of one source, with the `columns=` that the user gave."""
+
+    def __init__(self, columns: ColumnMap | None = None) -> None:
+        if not isinstance(columns, Mapping | None):
+            raise ConfigError(f'columns must be like {{"input": "query"}}, not {preview(columns)}.')
+        self._named = [pair for item in (columns or {}).items() for pair in _pairs(*item)]
+        self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def is_input(self, column: str) -> bool:
+        named = [_bare(name) for field, name in self._named if field == "input"]
+        return _bare(column) in (named or ("input", "question"))
+
+    def layout(self, columns: tuple[str, ...]) -> dict[str, str]:
+        """The column of each field that a row with these columns has."""
+        if columns not in self._layouts:
+            self._layouts[columns] = self._lay_out(columns)
+        return self._layouts[columns]
+
+    def to_case(self, row: Mapping[Any, Any]) -> Case:
+        values = {str(column): value for column, value in row.items()}
+        layout = self.layout(tuple(values))
+        fields = {field: values[column] for field, column in layout.items()}
+        others = {key: value for key, value in values.items() if key not in layout.values()}
+        metadata = fields.get("metadata")
+        if not isinstance(metadata, Mapping):
+            metadata = {} if metadata is None else {layout["metadata"]: metadata}
+        if twice := metadata.keys() & others.keys():
+            raise ConfigError(f"{min(twice)!r} is both a column and a key of metadata. Keep one.")
+        return Case(**fields | {"metadata": {**metadata, **others}})
+
+    def check_found(self) -> None:
+        """Refuse a `columns=` that names what none of the rows read so far has."""
+        there = {column for columns in self._layouts for column in columns}
+        for field, name in self._named:
+            if _bare(name) not in map(_bare, there):
+                problem = f"columns= reads {field} from {name!r}, which no row has."
+                raise ConfigError(f"{problem} {choices(name, there)}")
+
+    def no_input(self, columns: Sequence[str]) -> str:
+        """What to say of a row or header without an input."""
+        listed = ", ".join(repr(shorten(column, 40)) for column in columns[:30]) or "none"
+        if named := dict(self._named).get("input"):
+            return f"there is no column {named!r} to read input from. The columns are: {listed}."
+        guess = {
+            field: found[0]
+            for field, names in _USUAL_NAMES.items()
+            if (found := [column for name in names for column in columns if _bare(column) == name])
+        }
+        free = [column for column in columns if _bare(column) not in _FIELDS | _ALIASES]
+        if not free:
+            return f"there is no input. The columns are: {listed}. Add 'input'."
+        guess = {"input": shorten(free[0], 40)} | guess
+        return (
+            f"there is no input column. The columns are: {listed}. Rename one to 'input', or say "
+            f"which it is: load_cases(path, columns={json.dumps(guess, ensure_ascii=False)})."
+        )
+
+    def _lay_out(self, columns: tuple[str, ...]) -> dict[str, str]:
+        layout: dict[str, str] = {}
+        free = dict.fromkeys(columns)
+        for field, name in self._named:
+            alike = [column for column in columns if _bare(column) == _bare(name)]
+            for column in [name] if name in columns else alike:
+                free.pop(column, None)
+                if field != "metadata":
+                    _assign(layout, field, column)
+        taken = {field for field, _ in self._named} - {"metadata"}
+        for names in (_FIELDS, _ALIASES):
+            for column in list(free):
+                if (field := names.get(_bare(column), "")) and field not in taken:
+                    _assign(layout, field, column)
+                    del free[column]
+            taken |= layout.keys()
+        if "input" not in layout:
+            raise ConfigError(self.no_input(columns))
+        for column in free:
+            _refuse_near_miss(column, taken)
+        return layout
+
+
+def _pairs(field: str, names: Any) -> list[tuple[str, str]]:
+    if field not in Case.model_fields:
+        hint = choices(str(field), Case.model_fields)
+        if isinstance(names, str) and names in Case.model_fields:
+            hint = f"The field comes first: {json.dumps({names: field})}."
+        raise ConfigError(f"columns= names {field!r}, which is not a field of a case. {hint}")
+    listed: Sequence[Any] = (
+        names if field == "metadata" and isinstance(names, list | tuple) else [names]
+    )
+    if not all(isinstance(name, str) for name in listed):
+        raise ConfigError(f"columns[{field!r}] must be a column's name, not {preview(names)}.")
+    return [(field, name) for name in listed]
+
+
+def _assign(layout: dict[str, str], field: str, column: str) -> None:
+    if field in layout:
+        raise ConfigError(f"{layout[field]!r} and {column!r} both give {field}. Keep one.")
+    layout[field] = column
+
+
+def _refuse_near_miss(column: str, taken: set[str]) -> None:
+    if _bare(column) in ("expect", "expected"):
+        field = "expected_output"
+    elif not (field := _misspelt(_bare(column))) or field in taken:
+        return
+    raise ConfigError(
+        f"{column!r} is not a field, so no scorer would see it. Rename it to {field!r}, or use "
+        f"load_cases(path, columns={json.dumps({field: column})}). If it is something else, "
+        f"use columns={json.dumps({'metadata': [column]})}."
+    )
+
+
+@lru_cache(maxsize=4096)
+def _misspelt(bare: str) -> str:
+    """The field that this is a slip of the fingers away from, if any."""
+    if bare in _ORDINARY_WORDS:
+        return ""
+    alike = [
+        field
+        for field in _GUARDED
+        if field[0] == bare[:1] and abs(len(field) - len(bare)) <= (1 if len(field) < 10 else 2)
+    ]
+    swapped = [field for field in alike if sorted(field) == sorted(bare)]
+    near = swapped or get_close_matches(bare, alike, n=1, cutoff=0.875)
+    return _FIELDS[near[0]] if near else ""

@@ -1,0 +1,132 @@
+"""CSV and TSV, as spreadsheets save them and as people type them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from evalflow.datasets.cells import read_cell
+from evalflow.datasets.columns import Columns
+from evalflow.datasets.rows import MOST_BYTES, Row, RowError
+from evalflow.model.errors import ConfigError
+from evalflow.model.values import count, preview
+
+_SEPARATORS = ",;\t|"
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.I)
+_LINES_TO_HEADER = 30
+_QUOTING = 'Put a cell in double quotes if it holds the separator, a line break or a quote (as "").'
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+    """Without the unnamed columns that spreadsheets leave at the end."""
+    spaced: bool
+    """Typed as `a, b, c`, so that the spaces are not part of the cells."""
+
+
+def read_csv(text: str, columns: Columns, separator: str) -> Iterator[Row]:
+    """`separator` is the one that the file's name promises; the header may show another."""
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
+    separators = separator + _SEPARATORS
+    if declared := _SEPARATOR_LINE.match(text):
+        separators, text = declared[1], text[declared.end() - 1 :]
+    if not (header := _find_header(text, separators, columns)):
+        return
+    names = _column_names(header)
+    try:
+        fields = {column: field for field, column in columns.layout(tuple(names)).items()}
+    except ConfigError as error:
+        raise RowError(header.line, str(error)) from None
+    for line, cells in _records(text, header):
+        if any(map(str.strip, cells)):
+            _check_shape(line, cells, header)
+            yield Row(line, _values(line, dict(zip(names, cells, strict=False)), fields))
+
+
+def _find_header(text: str, separators: str, columns: Columns) -> _Header | None:
+    """The first line that names the input column. Only titles may stand above it."""
+    above: list[_Header] = []
+    for line, written in enumerate(islice(io.StringIO(text), _LINES_TO_HEADER), 1):
+        readings = [_as_header(line, written, separator) for separator in separators]
+        headers = [header for header in readings if any(map(columns.is_input, header.names))]
+        widest = max(headers or readings, key=lambda header: sum(map(bool, header.names)))
+        if headers:
+            for title in above:
+                if sum(map(bool, title.names)) > 1:
+                    problem = f"the header seems to be on line {line}. Delete the rows above it."
+                    raise RowError(title.line, problem)
+            return widest
+        if written.strip(separators + ' "\n'):
+            above.append(widest)
+    if not above:
+        if text.strip(separators + ' "\n'):
+            raise RowError(1, f"the header must be within the first {_LINES_TO_HEADER} lines.")
+        return None
+    names = [name for name in above[0].names if name]
+    title_hint = " If this line is a title, delete it." if len(names) == 1 else ""
+    raise RowError(above[0].line, columns.no_input(names) + title_hint)
+
+
+def _as_header(line: int, written: str, separator: str) -> _Header:
+    names = next(csv.reader([written], delimiter=separator, skipinitialspace=True), [])
+    names = [name.strip() for name in names]
+    while names and not names[-1]:
+        names.pop()
+    spaced = len(names) > 1 and written.count(f"{separator} ") >= len(names) - 1
+    return _Header(line, separator, names, spaced)
+
+
+def _column_names(header: _Header) -> list[str]:
+    names = [name or f"column {number}" for number, name in enumerate(header.names, 1)]
+    [(name, times)] = Counter(names).most_common(1)
+    if times > 1:
+        raise RowError(header.line, f"the column {name!r} appears twice. Rename or delete one.")
+    return names
+
+
+def _records(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    lines = islice(io.StringIO(text), header.line, None)
+    reader = csv.reader(
+        lines, delimiter=header.separator, skipinitialspace=header.spaced, strict=True
+    )
+    line = header.line + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = header.line + reader.line_num + 1
+    except csv.Error:
+        problem = "a cell opens with a quote that is not closed where the cell ends."
+        raise RowError(line, f"{problem} {_QUOTING}") from None
+
+
+def _check_shape(line: int, cells: list[str], header: _Header) -> None:
+    width = len(header.names)
+    if len(cells) < width or any(map(str.strip, cells[width:])):
+        raise RowError(
+            line,
+            f"the row has {count(len(cells), 'cell')}, but the header names {width}: "
+            f"{preview(cells)}. Separate every cell with {header.separator!r}. {_QUOTING}",
+        )
+    if [cell.strip() for cell in cells[:width]] == header.names:
+        raise RowError(line, "the header appears again. Delete this row.")
+
+
+def _values(line: int, cells: dict[str, str], fields: dict[str, str]) -> dict[str, Any]:
+    """An empty cell says nothing, except that a recorded output may really be empty."""
+    values = {}
+    for column, text in cells.items():
+        field = fields.get(column)
+        if text.strip() or field == "output":
+            try:
+                values[column] = read_cell(field, text)
+            except ValueError as error:
+                raise RowError(line, f"{column!r} {error}") from None
+        elif field == "input":
+            raise RowError(line, f"{column!r} is empty. Fill it in, or delete the row.")
+    return values

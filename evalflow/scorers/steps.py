@@ -1,0 +1,178 @@
+"""Whether the subject went about it the right way."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from evalflow.model.attempt import Attempt
+from evalflow.model.duration import Duration, to_seconds
+from evalflow.model.errors import ConfigError, choices
+from evalflow.model.score import Score
+from evalflow.model.step import Step, Steps, explain_invalid
+from evalflow.model.values import count, preview, shorten
+from evalflow.scorers.arguments import flag, share, texts, whole_number
+from evalflow.scorers.call_diff import ArgsRule, CallDiff, compare_calls, counts_as_call
+from evalflow.scorers.check import CannotTell, Check, required, some, verdict
+
+
+def calls(
+    expected: Iterable[Step | Mapping[str, Any] | str] | None = None,
+    ordered: bool = False,
+    extra: bool = False,
+    ignore: Iterable[str] = (),
+    args: ArgsRule = "exact",
+) -> Check:
+    """The successful tool calls are the expected ones: by default the case's `expected_steps`."""
+    flag(ordered, "calls(ordered=)")
+    flag(extra, "calls(extra=)")
+    ignored = frozenset(texts(ignore, "calls(ignore=)", empty=True))
+    if args not in get_args(ArgsRule):
+        raise ConfigError(
+            f"calls(args={args!r}) is unknown. {choices(str(args), get_args(ArgsRule))}"
+        )
+    given = None if expected is None else _read_steps(expected)
+
+    def cannot_fail(wanted: list[Step]) -> bool:
+        return extra and not any(counts_as_call(step, ignored) for step in wanted)
+
+    if given is not None and cannot_fail(given):
+        raise ConfigError("calls(extra=True) that expects no call cannot fail. Drop extra=True.")
+
+    def score(attempt: Attempt) -> Score:
+        wanted = required(attempt, "expected_steps") if given is None else given
+        steps = _observed(attempt)
+        if cannot_fail(wanted):
+            return Score.error(
+                "no call is expected and extra ones are allowed, so nothing is checked; "
+                "name this scorer in the case's `skip`"
+            )
+        diff = compare_calls(wanted, steps, ordered=ordered, extra=extra, ignore=ignored, args=args)
+        return _score_calls(diff, steps)
+
+    settings = (given, ordered, extra, sorted(ignored), args)
+    return Check("calls", settings, score, needs=("expected_steps",) if given is None else ())
+
+
+def ran_steps(names: Iterable[str], at_least: float = 1.0) -> Check:
+    """The tools and steps that ran have these names, in any order. The value is their F1."""
+    wanted = Counter(texts(names, "ran_steps(names)", empty=True))
+    share(at_least, "ran_steps(at_least=)")
+
+    def score(attempt: Attempt) -> Score:
+        steps, missing, extra = _observed(attempt), wanted.copy(), []
+        for index, step in enumerate(steps):
+            if step.kind == "llm":
+                continue
+            if missing[step.name]:
+                missing[step.name] -= 1
+            else:
+                extra.append(index)
+        value = _f1(wanted.total() - missing.total(), missing.total() + len(extra))
+        sides = {"missing": missing.elements(), "extra": (steps[index].name for index in extra)}
+        why = "; ".join(f"{side} {text}" for side, of in sides.items() if (text := _tally(of)))
+        passed = value >= at_least
+        wrong = None if passed else extra or None
+        return Score(passed=passed, value=value, explanation=why, wrong_steps=wrong)
+
+    return Check("ran_steps", (sorted(wanted.elements()), float(at_least)), score)
+
+
+def steps_at_most(n: int) -> Check:
+    """There are no more than `n` steps, of any kind."""
+    whole_number(n, "steps_at_most(n)", least=0)
+
+    def score(attempt: Attempt) -> Score:
+        steps = _observed(attempt)
+        if len(steps) <= n:
+            return Score(passed=True)
+        names = _tally(step.name for step in steps)
+        return verdict(f"took {count(len(steps), 'step')}, {n} allowed: {names}")
+
+    return Check("steps_at_most", (n,), score)
+
+
+def under(seconds: Duration) -> Check:
+    """The subject's own time is within `seconds`."""
+    limit = to_seconds(seconds, "under(seconds=)")
+
+    def score(attempt: Attempt) -> Score:
+        if attempt.seconds is None:
+            return Score.error("the attempt was not timed: a recorded output has no time")
+        if attempt.seconds <= limit:
+            return Score(passed=True)
+        return verdict(f"took {attempt.seconds:.4g} s, {limit:g} s allowed")
+
+    return Check("under", (limit,), score)
+
+
+def _read_steps(expected: object) -> list[Step]:
+    try:
+        return TypeAdapter(Steps).validate_python(expected)
+    except ValidationError as error:
+        raise ConfigError(f"calls(): {explain_invalid(error, 'expected')}") from None
+
+
+def _observed(attempt: Attempt) -> list[Step]:
+    if attempt.steps is None:
+        raise CannotTell(
+            "no steps were observed; mark tools with @traced, return Reply(..., steps=), "
+            "or give recorded rows `steps`"
+        )
+    return attempt.steps
+
+
+def _score_calls(diff: CallDiff, steps: list[Step]) -> Score:
+    problems = [
+        *(
+            f"wrong arguments to {steps[index].name}: {how}"
+            for index, how in diff.differing.items()
+        ),
+        *(f"missing call {_call(step)}{_tried(step, steps)}" for step in diff.missing),
+        *(f"extra call {_call(steps[index])}" for index in diff.extra),
+        *(f"call {_call(steps[index])} is out of order" for index in diff.out_of_order),
+    ]
+    if not problems:
+        return Score(passed=True)
+    unseen = [steps[index].name for index in diff.differing if steps[index].args is None]
+    if len(unseen) == len(problems):
+        return Score.error(
+            f'the arguments of {_tally(unseen)} were not recorded; record them or use args="ignore"'
+        )
+    # A differing or misplaced call is wrong on both sides: it is extra, and its twin is missing.
+    wrong = len(problems) + len(diff.differing) + len(diff.out_of_order)
+    return Score(
+        passed=False,
+        value=_f1(len(diff.right), wrong),
+        explanation=some(problems, "; ", most=4),
+        wrong_steps=diff.wrong_steps or None,
+    )
+
+
+def _tried(missing: Step, steps: list[Step]) -> str:
+    """Why a step that looks like the missing call does not count."""
+    for step in steps:
+        if step.name == missing.name and step.error is not None:
+            return f" (a try failed with {preview(step.error)})"
+        if step.name == missing.name and step.kind != "tool":
+            return f" (it ran with kind {step.kind!r}, not 'tool')"
+    return ""
+
+
+def _call(step: Step) -> str:
+    """`refund(order="A1", amount=20)`."""
+    if step.args is None:
+        return step.name
+    if not isinstance(step.args, Mapping):
+        return f"{step.name}({preview(step.args)})"
+    listed = ", ".join(f"{key}={preview(value, 40)}" for key, value in step.args.items())
+    return f"{step.name}({shorten(listed, 120)})"
+
+
+def _tally(names: Iterable[str]) -> str:
+    return some([f"{name} ×{n}" if n > 1 else name for name, n in Counter(names).most_common()])
+
+
+def _f1(right: int, wrong: int) -> float:
+    return 2 * right / (2 * right + wrong) if wrong else 1.0
