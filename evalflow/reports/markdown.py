@@ -1,0 +1,158 @@
+"""The run as a pull request comment, a job summary and Prefect's report artifact.
+
+Escapes do not stop GitHub from making mentions, links and emoji, so whatever is not a plain word
+goes into a code span, where no renderer looks.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+
+from evalflow.model.report import RunRecord
+from evalflow.model.values import count
+from evalflow.reports.digest import Digest, Failing, limits
+from evalflow.reports.text import decimal, duration, label, line, visible
+
+_ICONS = {"good": "✅", "bad": "❌", "warn": "⚠️"}
+_PLAIN_WORD = re.compile(
+    r"""["'(]*(?:[^\W\d_]+(?:['-][^\W\d_]+)*|\d{1,6}(?:[.,]\d{1,6})*%?)["').,:;?!]*"""
+)
+_WEB_URL = re.compile(r"https?://[\w.:/@%~+-]{1,500}", re.ASCII)
+_LONGEST_COMMAND = 1_500
+
+
+def markdown(run: RunRecord) -> str:
+    """Each list has its own share of the 65,536 characters that a comment may hold."""
+    digest = Digest(run)
+    blocks = [
+        f"## {_ICONS[digest.tone]} {digest.verdict}: {_name(run.name)}",
+        digest.tally.replace("<", "&lt;"),
+        *(f"**{_prose(caveat)}**" for caveat in digest.caveats),
+        _fit((f"- **{_prose(line(text))}**" for text in run.violations), len(run.violations)),
+        *_section(
+            "Missed, within the limits" if run.passed else "What failed",
+            (_case(digest, failing) for failing in digest.wrong[:25]),
+            len(digest.wrong),
+            room=20_000,
+        ),
+        *_section("Errors", _errors(digest), len(digest.errors), room=5_000),
+        *_section("Warnings", (_warning(text) for text in run.warnings), len(run.warnings)),
+        *_scorers(digest),
+        *_section(
+            "Fixed",
+            (f"- {_name(scorer)}: {_names(cases)}" for scorer, cases in digest.fixed.items()),
+            len(digest.fixed),
+        ),
+        *_section(
+            "Flaky",
+            (f"- {_name(case)} on {_name(of)}: {_prose(why)}" for case, of, why in digest.flaky),
+            len(digest.flaky),
+        ),
+        "### This run",
+        "\n".join(_facts(digest)),
+        *_command("Run a failing case again:", None if run.passed else digest.first_rerun),
+        *_command("Resume this run:", run.resume_command if run.stopped else None),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _section(title: str, items: Iterable[str], total: int, room: int = 3_000) -> list[str]:
+    return [f"### {title}", _fit(items, total, room)] if total else []
+
+
+def _fit(items: Iterable[str], total: int, room: int = 3_000) -> str:
+    """As many items as there is room for, and how many that leaves out."""
+    kept = []
+    for item in islice(items, 50):
+        # In bytes, which no way of counting characters exceeds.
+        room -= len(item.encode()) + 1
+        if room < 0:
+            break
+        kept.append(item)
+    if len(kept) < total:
+        kept.append(f"\n_{total - len(kept):,} more left out here; see the run's report._")
+    return "\n".join(kept)
+
+
+def _case(digest: Digest, failing: Failing) -> str:
+    rows = [f"- **{_name(failing.case.name)}**"]
+    for miss in failing.misses[:5]:
+        rows.append(f"  - {_name(miss.scorer)} **{', '.join(miss.marks)}**: {_prose(miss.reason)}")
+        evidence = digest.evidence.get((miss.scorer, failing.case.name))
+        if evidence and evidence.confirmed:
+            rows.append(f"    - Evidence: {_prose(line(evidence.explanation))}")
+    if len(failing.misses) > 5:
+        rows.append(f"  - and {len(failing.misses) - 5:,} more of its scores")
+    if not failing.misses:
+        rows.append("  - `pass_rule` failed it, though no score missed")
+    return "\n".join(rows)
+
+
+def _errors(digest: Digest) -> Iterator[str]:
+    for group in digest.errors:
+        source = "The subject" if group.scorer is None else f"Scorer {_name(group.scorer)}"
+        what = f"- {source}, {count(len(group.cases), 'case')}: {_code(line(group.message))}"
+        yield f"{what}\n  - {_names(group.cases)}"
+
+
+def _warning(text: str) -> str:
+    return f"- {_ICONS['warn']} {_prose(line(text, 600))}"
+
+
+def _scorers(digest: Digest) -> list[str]:
+    def rows() -> Iterator[str]:
+        for name, of in digest.run.scorers.items():
+            # Renderers disagree about a backslash before an escaped pipe, so keep the two apart.
+            cell = _name(name).replace("\\|", "\\\u2060|").replace("|", "\\|")
+            mark = f"{_ICONS['bad']} " * digest.breached(name)
+            counts = (f"{n:,}" for n in (of.pass_, of.fail, of.unsure, of.error, of.skip))
+            against = limits(of, digest.run.baseline is not None)
+            yield f"| {' | '.join([mark + cell, *counts, decimal(of.mean), *against])} |"
+
+    header = "| Scorer | Pass | Fail | Unsure | Error | Skip | Mean | Misses / max | Drops / max |"
+    body = _fit(rows(), len(digest.run.scorers), room=5_000)
+    return ["### Scorers", f"{header}\n|:--|{'--:|' * 8}\n{body}"] if digest.run.cases else []
+
+
+def _facts(digest: Digest) -> Iterator[str]:
+    run = digest.run
+    link = f", [open in Prefect]({run.url})" if _WEB_URL.fullmatch(run.url or "") else ""
+    yield f"- Run: {_name(run.run_id)}, {duration(run.seconds).replace('<', '&lt;')}{link}"
+    for name, fact in digest.facts:
+        yield f"- {name}: {_prose(fact)}"
+    for name, cases in ("Added", run.added), ("Removed", run.removed):
+        if cases:
+            yield f"- {name}: {_names(cases)}"
+    yield f"- Report: {_code(label(run.folder.rstrip('/') + '/report.html', 500))}"
+
+
+def _command(title: str, command: str | None) -> list[str]:
+    """A command is whole or absent."""
+    if command is None or len((shown := visible(command)).encode()) > _LONGEST_COMMAND:
+        return []
+    fence = _fence(shown, least=3)
+    return [title, f"{fence}\n{shown}\n{fence}"]
+
+
+def _names(names: list[str], most: int = 5) -> str:
+    shown = ", ".join(_code(label(name, 60)) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _name(name: str) -> str:
+    return _code(label(name))
+
+
+def _prose(text: str) -> str:
+    """One line of text that never starts a Markdown line, with all but plain words as code."""
+    runs = groupby(text.split(), key=lambda word: bool(_PLAIN_WORD.fullmatch(word)))
+    return " ".join(" ".join(words) if plain else _code(" ".join(words)) for plain, words in runs)
+
+
+def _code(text: str) -> str:
+    fence = _fence(text, least=1)
+    return f"`{text}`" if fence == "`" and text else f"{fence} {text} {fence}"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(ticks) + 1 for ticks in re.findall("`+", text))])

@@ -1,0 +1,128 @@
+"""Users' text and a run's numbers, in the words that every format shares."""
+
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from evalflow.model.step import Step
+from evalflow.model.usage import Usage
+from evalflow.model.values import as_text, preview, shorten, to_jsonable
+
+# What drives a terminal, reorders the text around it, or is not allowed in XML.
+_HIDDEN = (
+    "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+)
+_HIDDEN_IN_BLOCK = re.compile(f"[{_HIDDEN}]")
+_HIDDEN_IN_LINE = re.compile(f"[\t\n{_HIDDEN}]")
+
+
+def visible(text: str) -> str:
+    """The text with its control characters spelt out, but for line breaks and tabs."""
+    return _HIDDEN_IN_BLOCK.sub(_spell, text.replace("\r\n", "\n"))
+
+
+def label(name: str, most: int = 120) -> str:
+    """A name on one line. Its line breaks are spelt out, as they tell it from other names."""
+    return shorten(_HIDDEN_IN_LINE.sub(_spell, name[: most + 1]), most)
+
+
+def line(text: str, most: int = 300) -> str:
+    """A message on one line."""
+    return label(" ".join(shorten(text, 4 * most).split()), most)
+
+
+def listing(names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(label(name, 60) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def pretty(value: object) -> str:
+    """Text as it is, and anything else as JSON: on one line if short, otherwise indented."""
+    if isinstance(value, str):
+        return value
+    safe = to_jsonable(value)
+    flat = json.dumps(safe, ensure_ascii=False)
+    return flat if len(flat) <= 60 else json.dumps(safe, ensure_ascii=False, indent=2)
+
+
+def clip(text: str, most: int) -> str:
+    """The start of a long text, with a note of how much is missing."""
+    if len(text) <= most:
+        return text
+    return f"{text[:most]}… [{len(text) - most:,} more characters]"
+
+
+def call(step: Step, most: int = 300) -> str:
+    """A step as it would be written in code: `refund(order="A1")`."""
+    if step.args is None:
+        return label(step.name)
+    if isinstance(step.args, dict):
+        args = ", ".join(f"{key}={preview(value, most)}" for key, value in step.args.items())
+    else:
+        args = as_text(step.args)
+    return f"{label(step.name)}({label(args, most)})"
+
+
+def case_flag(name: str) -> str:
+    """`--case NAME`, quoted so that a shell hands over exactly that name."""
+    if _HIDDEN_IN_LINE.search(name):
+        escaped = name.replace("\\", "\\\\").replace("'", "\\'")
+        quoted = f"$'{_HIDDEN_IN_LINE.sub(_spell_bytes, escaped)}'"
+    else:
+        quoted = shlex.quote(name)
+    return f"--case={quoted}" if name.startswith("-") else f"--case {quoted}"
+
+
+def percent(share: float) -> str:
+    """Never rounded to 100% or 0% unless it is exactly that."""
+    if 0.999 < share < 1:
+        return ">99.9%"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return f"{share * 100:.1f}".removesuffix(".0") + "%"
+
+
+def decimal(value: float | None) -> str:
+    """A score's value or mean. As only 1 is full marks, nothing less is rounded up to it."""
+    if value is None:
+        return "-"
+    return f"{min(value, 0.99) if value < 1 else value:.2f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.001:
+        return "<1 ms"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    if 0 < cost < 0.0001:
+        return "<$0.0001"
+    return f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
+
+
+def spending(usage: Usage) -> str:
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return f"{tokens}, cost {dollars(usage.cost)}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _spell(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
+
+
+def _spell_bytes(match: re.Match[str]) -> str:
+    # Bytes, because the bash that macOS ships has no \u.
+    return "".join(f"\\x{byte:02x}" for byte in match[0].encode(errors="surrogatepass"))
