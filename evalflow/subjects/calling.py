@@ -9,7 +9,7 @@ from typing import Any
 
 from evalflow.subjects.call import Call, current_call, ordinary
 from evalflow.subjects.loops import current_loop
-from evalflow.subjects.threads import in_thread
+from evalflow.subjects.threads import Runner, in_thread
 
 
 async def call_user(fn: Callable[..., Any], *args: Any, label: str = "") -> Any:
@@ -18,15 +18,15 @@ async def call_user(fn: Callable[..., Any], *args: Any, label: str = "") -> Any:
     Cancelling returns at once: async code is cancelled, and sync code is abandoned. `label` names
     the call if it blocks others.
     """
-    return await perform(Call(label), partial(fn, *args), copy_context())
+    return await perform(Call(label), partial(fn, *args), copy_context(), in_thread)
 
 
-async def perform(call: Call, job: Callable[[], Any], context: Context) -> Any:
+async def perform(call: Call, job: Callable[[], Any], context: Context, thread: Runner) -> Any:
     context.run(current_call.set, call)
     try:
         if inspect.iscoroutinefunction(job):
             return await current_loop().run(call, job, context)
-        value = await asyncio.wrap_future(in_thread(partial(context.run, _run_sync, call, job)))
+        value = await asyncio.wrap_future(thread(partial(context.run, _run_sync, call, job)))
         if inspect.isawaitable(value):
             return await current_loop().run(call, lambda: value, context)
         return value

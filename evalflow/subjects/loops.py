@@ -1,7 +1,7 @@
 """The event loop for users' async code, and who blocks it.
 
-It is not the engine's loop, so a blocking `async def` cannot hold up timeouts; and it lasts, because
-async clients belong to the loop on which they were first used.
+It is not the engine's loop, so a blocking `async def` cannot hold up timeouts; and it lasts,
+because async clients belong to the loop on which they were first used.
 """
 
 import asyncio

@@ -16,6 +16,7 @@ from evalflow.model.usage import Usage
 from evalflow.model.values import preview
 from evalflow.subjects.call import cancelled
 from evalflow.subjects.sightings import Observer
+from evalflow.subjects.threads import Runner, in_thread
 from evalflow.subjects.trace import Trace
 from evalflow.subjects.tracing import traced_function
 
@@ -32,6 +33,9 @@ class Subject(ABC):
 
     async def call(self, input: Any, trace: Trace) -> Reply:
         """One try. The reply has checked fields, and all the steps and usage that were seen."""
+        from evalflow.subjects.providers import watch_global_provider  # imports OpenTelemetry
+
+        watch_global_provider()
         reply = await self.respond(input, trace)
         return replace(reply, steps=trace.steps(), usage=trace.usage())
 
@@ -48,15 +52,17 @@ class FunctionSubject(Subject):
         return await ask(self._fn, input, trace)
 
 
-async def ask(fn: Callable[[Any], Any], input: Any, trace: Trace) -> Reply:
+async def ask(
+    fn: Callable[[Any], Any], input: Any, trace: Trace, thread: Runner = in_thread
+) -> Reply:
     """Call a function or generator function, and read what it gives."""
     if entry := traced_function(fn):
         trace.entry, trace.observed = entry, True
-    returned = await trace.run(fn, input)
+    returned = await trace.run(fn, input, thread=thread)
     if inspect.isasyncgen(returned):
         returned = await trace.run(_drain_async, returned, trace)
     elif inspect.isgenerator(returned):
-        returned = await trace.run(_drain, returned, trace)
+        returned = await trace.run(_drain, returned, trace, thread=thread)
     return read_reply(returned, trace)
 
 

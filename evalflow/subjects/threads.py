@@ -13,7 +13,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+Runner = Callable[[Callable[[], Any]], Future[Any]]
+_Job = tuple[Callable[[], Any], Future[Any]]
+
+_jobs: SimpleQueue[_Job] = SimpleQueue()
 _idle = threading.Semaphore(0)
 
 
@@ -26,6 +29,26 @@ def in_thread(job: Callable[[], T]) -> Future[T]:
     return future
 
 
+class OneThread:
+    """Runs jobs one after another on the same thread, which things like SQLite insist on."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        in_thread(self._work)
+
+    def __call__(self, job: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((job, future))
+        return future
+
+    def release(self) -> None:
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            _do(*job)()
+
+
 class DaemonExecutor(ThreadPoolExecutor):
     """The same threads for `asyncio.to_thread`. A loop accepts only this base class."""
 
@@ -35,16 +58,17 @@ class DaemonExecutor(ThreadPoolExecutor):
 
 def _work() -> None:
     while True:
-        _do(*_jobs.get())
+        settle = _do(*_jobs.get())
+        _idle.release()  # first, so that the caller's next job finds this thread
+        settle()
+        del settle  # an idle thread must not keep a large output alive
 
 
-def _do(job: Callable[[], T], future: Future[T]) -> None:
+def _do(job: Callable[[], T], future: Future[T]) -> Callable[[], None]:
+    """Run the job, and return what tells its caller."""
     if not future.set_running_or_notify_cancel():
-        _idle.release()
-        return
+        return lambda: None
     try:
-        settle = partial(future.set_result, job())
+        return partial(future.set_result, job())
     except BaseException as error:
-        settle = partial(future.set_exception, error)
-    _idle.release()  # first, so that the caller's next job finds this thread
-    settle()
+        return partial(future.set_exception, error)

@@ -12,6 +12,7 @@ from evalflow.subjects.call import Call, Stall
 from evalflow.subjects.calling import perform
 from evalflow.subjects.sightings import Observer, Sighting, merge
 from evalflow.subjects.snapshot import snapshot
+from evalflow.subjects.threads import Runner, in_thread
 
 
 class Trace:
@@ -47,12 +48,19 @@ class Trace:
         """Who blocked the event loop, if that is why a cancelled subject had not finished."""
         return next((call.stall for call in self._calls if call.stall), None)
 
-    async def run(self, fn: Callable[..., Any], *args: Any, timed: bool = True) -> Any:
+    @property
+    def running(self) -> bool:
+        """Whether the subject's code is still going, as abandoned code may be."""
+        return any(call.timed and call.started and not call.ended for call in self._calls)
+
+    async def run(
+        self, fn: Callable[..., Any], *args: Any, timed: bool = True, thread: Runner = in_thread
+    ) -> Any:
         """`call_user`, with whatever the code does recorded here."""
         call, context = Call(self.label, timed=timed), copy_context()
         self._calls.append(call)
         context.run(current_trace.set, self)
-        return await perform(call, partial(fn, *args), context)
+        return await perform(call, partial(fn, *args), context, thread)
 
     def begin(self, observer: Observer, step: Step) -> Sighting:
         """A step starts now. The observer calls `finish` on the result."""

@@ -1,0 +1,83 @@
+"""The task runs of a user's Prefect flow as its steps.
+
+Prefect's API keeps no task's arguments, so this wraps the function that the task engine calls, in
+the task's own context, at each change of state. That function is not public.
+"""
+
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+from prefect import Flow, task_engine
+from prefect.client.schemas import State, TaskRun
+from prefect.context import TaskRunContext
+from prefect.results import ResultRecord  # type: ignore[attr-defined]
+from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.utilities.engine import resolve_inputs_sync
+
+from evalflow.model.attempt import Reply
+from evalflow.model.faults import describe
+from evalflow.model.step import Step
+from evalflow.subjects import Subject, Trace, cancelled
+from evalflow.subjects.sightings import UNFINISHED, Observer, Sighting
+from evalflow.subjects.snapshot import snapshot
+from evalflow.subjects.tracing import by_name
+
+_HOOK = "emit_task_run_state_change_event"
+
+_watching: ContextVar[tuple[Trace, dict[UUID, Sighting]] | None] = ContextVar(
+    "evalflow_flow_steps", default=None
+)
+
+
+def observe_flow(subject: Subject) -> Subject:
+    """The subject with its task runs as steps, if it is a flow that runs them in this process."""
+    flow = subject.source
+    if isinstance(flow, Flow) and isinstance(flow.task_runner, ThreadPoolTaskRunner):
+        _install_hook()
+        return _ObservedFlow(subject)
+    return subject
+
+
+class _ObservedFlow(Subject):
+    def __init__(self, subject: Subject) -> None:
+        self.source, self._subject = subject.source, subject
+
+    async def respond(self, input: Any, trace: Trace) -> Reply:
+        trace.observed = True
+        token = _watching.set((trace, {}))
+        try:
+            return await self._subject.respond(input, trace)
+        finally:
+            _watching.reset(token)
+
+
+@cache
+def _install_hook() -> None:
+    emit = getattr(task_engine, _HOOK)
+
+    def noting(*, task_run: TaskRun, validated_state: State[Any], **rest: Any) -> Any:
+        if watching := _watching.get():
+            _note(task_run.id, validated_state, *watching)
+        return emit(task_run=task_run, validated_state=validated_state, **rest)
+
+    setattr(task_engine, _HOOK, noting)
+
+
+def _note(run: UUID, state: State[Any], trace: Trace, begun: dict[UUID, Sighting]) -> None:
+    if run not in begun:
+        if state.is_running() and (context := TaskRunContext.get()):
+            # Upstream tasks are done by now, but their futures still stand in for their results.
+            args = by_name(context.task.fn, resolve_inputs_sync(context.parameters))
+            begun[run] = trace.begin(Observer.TASK, Step(name=context.task.name, args=args))
+    elif state.is_final() and state.name != "RolledBack":  # it ran, whatever was undone later
+        result = state.data.result if isinstance(state.data, ResultRecord) else state.data
+        if state.is_completed():
+            begun[run].finish(output=snapshot(result))
+        elif cancelled():
+            begun[run].finish(error=UNFINISHED)
+        elif isinstance(result, BaseException):
+            begun[run].finish(error=describe(result))
+        else:
+            begun[run].finish(error=state.message or state.name)

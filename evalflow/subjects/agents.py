@@ -1,0 +1,128 @@
+"""Agents: objects with `send(input)`, and perhaps a `stream()` of steps."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from evalflow.model.attempt import Reply
+from evalflow.model.errors import ConfigError
+from evalflow.model.values import preview
+from evalflow.subjects.signatures import accepts, name_of
+from evalflow.subjects.streams import Stream, has_stream, shared_stream
+from evalflow.subjects.subject import Subject, ask
+from evalflow.subjects.threads import OneThread
+from evalflow.subjects.trace import Trace
+
+_closing: set[asyncio.Task[None]] = set()
+
+
+def is_agent(obj: Any) -> bool:
+    return callable(getattr(obj, "send", None))
+
+
+def per_attempt(factory: Callable[[], Any]) -> Subject:
+    """A subject that makes a new agent for each attempt, so that no case sees another's state."""
+    return _FreshAgent(_checked(factory, "per_attempt"))
+
+
+def conversation(factory: Callable[[], Any] | Subject) -> Subject:
+    """Like `per_attempt`, for inputs that are lists of turns. The output is the last reply."""
+    return _Conversation(_checked(factory, "conversation"))
+
+
+class SharedAgent(Subject):
+    """One agent for every case."""
+
+    def __init__(self, agent: Any) -> None:
+        self.source, self._send = agent, agent.send
+        self._stream = shared_stream(agent) if has_stream(agent) else None
+        self.exclusive = self._stream is not None
+
+    async def respond(self, input: Any, trace: Trace) -> Reply:
+        send = partial(ask, self._send, input, trace)
+        return await (self._stream.during(send, trace) if self._stream else send())
+
+
+class _FreshAgent(Subject):
+    def __init__(self, factory: Callable[[], Any]) -> None:
+        self.source = self.factory = factory
+
+    async def respond(self, input: Any, trace: Trace) -> Reply:
+        return (await self._play([input], trace))[0]
+
+    async def _play(self, turns: list[Any], trace: Trace) -> list[Reply]:
+        async with self._agent(trace) as (agent, thread):
+            fn = agent.send if is_agent(agent) else agent
+            if not accepts(fn, 1):
+                raise TypeError(
+                    f"{name_of(self.factory)} must return an object with send(input) or a "
+                    f"function of the input, not {name_of(agent)}"
+                )
+            stream = Stream(agent, used=False) if has_stream(agent) else None
+            sends = (partial(ask, fn, turn, trace, thread) for turn in turns)
+            return [await (stream.during(send, trace) if stream else send()) for send in sends]
+
+    @asynccontextmanager
+    async def _agent(self, trace: Trace) -> AsyncIterator[tuple[Any, OneThread]]:
+        # An agent is built where it will be used: on its loop, or on a thread of its own.
+        on_loop = inspect.iscoroutinefunction(getattr(self.factory, "send", None))
+        thread, agent, given_up = OneThread(), None, False
+        try:
+            make = self._make_on_loop if on_loop else self.factory
+            agent = await trace.run(make, timed=False, thread=thread)
+            yield agent, thread
+        except asyncio.CancelledError:
+            given_up = True
+            raise
+        finally:
+            closing = asyncio.create_task(_close(agent, trace, thread))
+            _closing.add(closing)
+            closing.add_done_callback(_closing.discard)
+            if not given_up:
+                await closing
+
+    async def _make_on_loop(self) -> Any:
+        return self.factory()
+
+
+class _Conversation(_FreshAgent):
+    async def respond(self, input: Any, trace: Trace) -> Reply:
+        turns = list(input) if isinstance(input, list | tuple) else [input]
+        if not turns:
+            raise ValueError(f"a conversation needs at least one turn, not {preview(input)}")
+        replies = await self._play(turns, trace)
+        # The last answer may rest on what an earlier turn retrieved.
+        return Reply(
+            replies[-1].output,
+            context=_joined([reply.context for reply in replies]),
+            retrieved_refs=_joined([reply.retrieved_refs for reply in reversed(replies)]),
+        )
+
+
+def _joined(lists: list[Any]) -> list[str] | None:
+    given = [texts for texts in lists if texts is not None]
+    return list(dict.fromkeys(text for texts in given for text in texts)) if given else None
+
+
+async def _close(agent: Any, trace: Trace, thread: OneThread) -> None:
+    try:
+        close: Any = getattr(agent, "aclose", None) or getattr(agent, "close", None)
+        if accepts(close, 0):
+            with suppress(Exception):  # the attempt's own result or error is what matters
+                await trace.run(close, timed=False, thread=thread)
+    finally:
+        thread.release()
+
+
+def _checked(factory: Any, wrapper: str) -> Callable[[], Any]:
+    if isinstance(factory, _FreshAgent):
+        return factory.factory
+    if not accepts(factory, 0) or (is_agent(factory) and not isinstance(factory, type)):
+        raise ConfigError(
+            f"A new agent is made for each attempt, and {name_of(factory)} cannot make one "
+            f"without arguments. Write {wrapper}(lambda: MyAgent(...))."
+        )
+    return factory  # type: ignore[no-any-return]

@@ -1,0 +1,200 @@
+"""A service behind a URL as the subject."""
+
+import base64
+import logging
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
+from ssl import SSLContext
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote_plus
+
+from evalflow.model.attempt import Reply
+from evalflow.model.errors import ConfigError, choices
+from evalflow.model.faults import describe, is_transient
+from evalflow.model.secrets import REDACTED, Redactor
+from evalflow.model.values import as_text, shorten, to_jsonable
+from evalflow.subjects.signatures import accepts, name_of
+from evalflow.subjects.subject import Subject, read_reply
+from evalflow.subjects.trace import Trace
+
+if TYPE_CHECKING:
+    import httpx
+
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+# Redacting "application/json" or `?topic=shipping` would blot out ordinary words in reports.
+_PLAIN_HEADER = re.compile(r"accept(-.+)?|content-type|user-agent|cache-control", re.I)
+_SECRET_PARAMETER = re.compile(r"key|token|secret|pass|pwd|auth|sig|credential|code|session", re.I)
+_LONG_AS_A_KEY = 20
+_QUOTED = 200
+
+_sending: ContextVar[bool] = ContextVar("evalflow_sending", default=False)
+
+
+class HttpError(Exception):
+    """A request failed. Unlike httpx's errors, it holds neither the request nor its URL."""
+
+    def __init__(
+        self, message: str, status_code: int | None = None, retry_after: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status_code = status_code
+        self.headers = {"Retry-After": retry_after}
+
+
+def http_subject(
+    url: str,
+    *,
+    method: str = "POST",
+    headers: Mapping[str, str] | None = None,
+    body: Callable[[Any], Any] | None = None,
+    reply: "Callable[[httpx.Response], Any] | None" = None,
+) -> Subject:
+    """A subject that makes one request for each attempt.
+
+    `body(input)` is what to send, by default `{"input": input}`: as JSON, as it is if it is text or
+    bytes, or as the query of a GET. `reply(response)` picks the output or a `Reply`; by default
+    the output is the response's JSON, or its text.
+    """
+    if str(method).upper() not in _METHODS:
+        raise ConfigError(
+            f"http_subject has no method {method!r}. {choices(str(method), _METHODS)}"
+        )
+    for name, fn, of in (("body", body, "the input"), ("reply", reply, "the response")):
+        if fn is not None and not accepts(fn, 1):
+            raise ConfigError(
+                f"http_subject's {name} must be a function of {of}, not {name_of(fn)}."
+            )
+    return _HttpSubject(_parse(url), method.upper(), _checked(headers or {}), body, reply)
+
+
+class _HttpSubject(Subject):
+    def __init__(
+        self,
+        url: "httpx.URL",
+        method: str,
+        headers: dict[str, str],
+        body: Callable[[Any], Any] | None,
+        reply: Callable[[Any], Any] | None,
+    ) -> None:
+        self._url, self._method, self._headers = url, method, headers
+        self._body, self._reply = body, reply
+        self._shown = f"{method} {url.copy_with(userinfo=b'', query=None, fragment=None)}"
+        self.source = (self._shown, body, reply)
+        self.secrets = _secrets(url, headers)
+        logging.getLogger("httpx").addFilter(_not_ours)
+
+    def __repr__(self) -> str:
+        return f"<http_subject {self._shown}>"
+
+    async def respond(self, input: Any, trace: Trace) -> Reply:
+        body = await trace.run(self._body, input, timed=False) if self._body else {"input": input}
+        tls = await trace.run(_tls, timed=False)
+        response = await trace.run(self._send, body, tls)
+        if not response.is_success:
+            status = f"{response.status_code} {response.reason_phrase}".strip()
+            message = self._about(f"answered {status}", response.text)
+            raise HttpError(message, response.status_code, response.headers.get("Retry-After"))
+        picked = await trace.run(self._reply or self._whole, response, timed=False)
+        return read_reply(picked, trace)
+
+    async def _send(self, body: Any, tls: SSLContext) -> "httpx.Response":
+        import httpx
+
+        url, payload = self._url, dict[str, Any]()
+        if self._method == "GET":
+            url = url.copy_merge_params(_query(body))
+        elif isinstance(body, str | bytes):
+            payload["content"] = body
+        else:
+            payload["json"] = to_jsonable(body)
+        _sending.set(True)
+        try:
+            # A client for each attempt, so that no cookie passes from one case to the next.
+            async with httpx.AsyncClient(verify=tls, timeout=None) as client:
+                return await client.request(self._method, url, headers=self._headers, **payload)
+        except httpx.HTTPError as error:
+            kind = ConnectionError if is_transient(error) else HttpError
+            failure = kind(self._about("failed", describe(error)))
+        raise failure  # out here, so that it has no link to the request
+
+    def _whole(self, response: "httpx.Response") -> Any:
+        if not response.headers.get("Content-Type", "").partition(";")[0].endswith("json"):
+            return response.text
+        try:
+            return response.json()
+        except ValueError:
+            raise HttpError(self._about("answered broken JSON", response.text)) from None
+
+    def _about(self, what: str, detail: str) -> str:
+        """Servers echo credentials. They are taken out before the cut, which could split one."""
+        for secret in self.secrets:
+            if len(secret) >= 4:
+                detail = detail.replace(secret, REDACTED)
+        quoted = shorten(" ".join(Redactor(self.secrets)(detail[:50_000]).split()), _QUOTED)
+        return f"{self._shown} {what}: {quoted}" if quoted else f"{self._shown} {what}"
+
+
+@cache
+def _tls() -> SSLContext:
+    import httpx
+
+    return httpx.create_ssl_context()  # slow, so it is shared
+
+
+def _not_ours(_record: logging.LogRecord) -> bool:
+    return not _sending.get()  # httpx logs each URL in full
+
+
+def _query(body: Any) -> dict[str, Any]:
+    if not isinstance(body, Mapping):
+        raise TypeError(f"the body of a GET must be a dict of parameters, not {name_of(body)}")
+    return {
+        name: list(map(as_text, value)) if isinstance(value, list) else as_text(value)
+        for name, value in to_jsonable(body).items()
+    }
+
+
+def _parse(url: str) -> "httpx.URL":
+    import httpx
+
+    with suppress(httpx.InvalidURL, TypeError):
+        parsed = httpx.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host:
+            return parsed
+    shown = str(url).rpartition("@")[2].partition("?")[0]
+    raise ConfigError(f"http_subject needs a URL like http://localhost:8000/chat, not {shown!r}.")
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(headers, Mapping):
+        raise ConfigError(f"http_subject's headers must be a dict, not {name_of(headers)}.")
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise ConfigError("http_subject's header names must have no spaces or colons.")
+        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+            raise ConfigError(
+                f"http_subject's header {name!r} must be one line of ASCII text. "
+                "If it comes from an environment variable, check that it is set."
+            )
+    return {name: value.strip() for name, value in headers.items()}
+
+
+def _secrets(url: "httpx.URL", headers: dict[str, str]) -> tuple[str, ...]:
+    found = set()
+    for name, value in headers.items():
+        if name.lower() == "cookie":
+            found |= {cookie.partition("=")[2] for cookie in value.split(";")}
+        if not _PLAIN_HEADER.fullmatch(name):
+            found |= {value, value.partition(" ")[2].strip()}
+    if url.userinfo:
+        basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+        found |= {url.password or url.username, url.userinfo.decode().partition(":")[2], basic}
+    for parameter in url.query.decode().split("&"):
+        name, _, value = parameter.partition("=")
+        if _SECRET_PARAMETER.search(name) or len(value) >= _LONG_AS_A_KEY:
+            found |= {value, unquote_plus(value)}
+    return tuple(sorted(found - {""}, key=lambda secret: (-len(secret), secret)))

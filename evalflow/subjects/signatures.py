@@ -1,0 +1,27 @@
+"""What a user's callable accepts, as far as can be told without calling it."""
+
+import inspect
+from typing import Any
+
+from evalflow.subjects.tracing import traced_function
+
+
+def accepts(fn: Any, count: int) -> bool:
+    """False only if calling `fn` with that many arguments is sure to fail."""
+    if not callable(fn):
+        return False
+    # An unknown decorator may supply some of the arguments of the function that it wraps.
+    follow = not inspect.isroutine(fn) or traced_function(fn) is not None
+    try:
+        inspect.signature(fn, follow_wrapped=follow).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # some built-ins have no signature
+        pass
+    return True
+
+
+def name_of(obj: Any) -> str:
+    """For messages. Never a repr, which may hold a key."""
+    name = getattr(obj, "__name__", None)
+    return name if isinstance(name, str) else f"an object of type {type(obj).__name__}"
