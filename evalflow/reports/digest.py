@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from evalflow.model.report import Evidence, RunRecord, ScorerSummary
-from evalflow.model.results import AttemptResult, CaseResult
+from evalflow.model.results import CaseResult
 from evalflow.model.score import Score
 from evalflow.model.values import count
 from evalflow.reports.text import case_flag, label, line, percent, spending
@@ -220,14 +220,6 @@ def limits(summary: ScorerSummary, compared: bool) -> tuple[str, str]:
     allowed = "any" if summary.allowed_misses is None else f"{summary.allowed_misses:,}"
     drops = f"{len(summary.broke):,} / {summary.allowed_drops:,}" if compared else "-"
     return f"{summary.misses:,} / {allowed}", drops
-
-
-def telling_attempt(case: CaseResult, scorer: str | None = None) -> AttemptResult:
-    """The attempt that shows best what went wrong: the first that missed, if any did."""
-    for attempt in case.attempts:
-        if any(s.missed for name, s in attempt.scores.items() if scorer in (None, name)):
-            return attempt
-    return case.attempts[0]
 
 
 def _urgency(miss: Miss) -> int:

@@ -11,13 +11,12 @@ from itertools import groupby, islice
 from evalflow.model.report import RunRecord
 from evalflow.model.values import count
 from evalflow.reports.digest import Digest, Failing, limits
-from evalflow.reports.text import decimal, duration, label, line, visible
+from evalflow.reports.text import decimal, duration, label, line, visible, web_url
 
 _ICONS = {"good": "✅", "bad": "❌", "warn": "⚠️"}
 _PLAIN_WORD = re.compile(
     r"""["'(]*(?:[^\W\d_]+(?:['-][^\W\d_]+)*|\d{1,6}(?:[.,]\d{1,6})*%?)["').,:;?!]*"""
 )
-_WEB_URL = re.compile(r"https?://[\w.:/@%~+-]{1,500}", re.ASCII)
 _LONGEST_COMMAND = 1_500
 
 
@@ -116,7 +115,7 @@ def _scorers(digest: Digest) -> list[str]:
 
 def _facts(digest: Digest) -> Iterator[str]:
     run = digest.run
-    link = f", [open in Prefect]({run.url})" if _WEB_URL.fullmatch(run.url or "") else ""
+    link = f", [open in Prefect]({run.url})" if web_url(run.url) else ""
     yield f"- Run: {_name(run.run_id)}, {duration(run.seconds).replace('<', '&lt;')}{link}"
     for name, fact in digest.facts:
         yield f"- {name}: {_prose(fact)}"

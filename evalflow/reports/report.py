@@ -1,11 +1,13 @@
-"""A run's record with the ways to show it. Each loads its libraries only when it is used."""
+"""A run's record with the ways to show it."""
 
+from html import escape
 from io import StringIO
-from typing import TextIO
 
 from evalflow.model.report import RunRecord
 from evalflow.reports.digest import Digest
+from evalflow.reports.junit import junit
 from evalflow.reports.markdown import markdown
+from evalflow.reports.summary import print_summary
 
 
 class Report(RunRecord):
@@ -21,6 +23,16 @@ class Report(RunRecord):
         """A summary that fits in a pull request comment."""
         return markdown(self)
 
+    def html(self) -> str:
+        """The content of report.html: one page, which fetches nothing."""
+        from evalflow.reports.html import html  # jinja2 is slow to import
+
+        return html(self)
+
+    def junit(self) -> str:
+        """JUnit XML, with a test for each case and scorer."""
+        return junit(self)
+
     def to_json(self) -> str:
         """The content of report.json."""
         return self.model_dump_json(indent=2)
@@ -31,8 +43,7 @@ class Report(RunRecord):
 
     __str__ = __repr__
 
-
-def print_summary(report: RunRecord, file: TextIO | None = None) -> None:
-    from evalflow.reports.summary import write_summary
-
-    write_summary(report, file)
+    def _repr_html_(self) -> str:
+        # A frame keeps the report's styles away from the notebook's. Links in it need a base.
+        page = self.html().replace("<head>", '<head><base href="about:srcdoc">', 1)
+        return f'<iframe sandbox width="100%" height="720" srcdoc="{escape(page)}"></iframe>'

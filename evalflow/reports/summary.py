@@ -12,8 +12,8 @@ _FIRST = 5
 _MISSES_A_CASE = 3
 
 
-def write_summary(run: RunRecord, file: TextIO | None) -> None:
-    digest = Digest(run)
+def print_summary(report: RunRecord, file: TextIO | None = None) -> None:
+    digest = Digest(report)
     with Page(file) as page:
         _verdict(page, digest)
         _scorers(page, digest)
@@ -44,7 +44,7 @@ def _scorers(page: Page, digest: Digest) -> None:
     rows = []
     for name, summary in run.scorers.items():
         row: list[Part] = [
-            ("x", "bold red") if digest.breached(name) else "",
+            ("x", "bold red") if digest.breached(name) else " ",
             label(name, 40),
             f"{summary.pass_:,}",
         ]

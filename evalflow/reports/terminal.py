@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from types import TracebackType
-from typing import Self, TextIO
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING, Self, TextIO
 
 from evalflow.reports.text import visible
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 Part = str | tuple[str, str]
 """Text, or text and its style."""
@@ -30,6 +29,8 @@ class Page:
     """Gathers lines, and writes them in one piece at the end of its `with` block."""
 
     def __init__(self, file: TextIO | None) -> None:
+        from rich.console import Console  # slow to import
+
         self._file = file or sys.stdout
         self._terminal = self._file.isatty()
         self._console = Console(file=self._file, force_terminal=self._terminal, force_jupyter=False)
@@ -38,34 +39,29 @@ class Page:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
-        if kind is not None:
-            return
+    def __exit__(self, *exception: object) -> None:
         with self._console.capture() as captured:
-            self._console.print(Text("\n").join(self._lines), soft_wrap=True)
+            self._console.print(_text("\n").join(self._lines), soft_wrap=True)
         encoding = self._console.encoding
         self._file.write(captured.get().encode(encoding, "backslashreplace").decode(encoding))
         self._file.flush()
 
     def say(self, *parts: Part, indent: int = 0, hang: int = 0) -> None:
         """Prose. It is wrapped for a terminal, and left whole in a pipe, for `grep`."""
-        text = _text(parts)
+        text = _text(*parts)
         width = max(20, min(self._console.width, _WIDEST) - indent - hang)
         rows = text.wrap(self._console, width) if self._terminal else text.split(allow_blank=True)
         for number, row in enumerate(rows):
-            row = Text(" " * (indent + hang * (number > 0))) + row
             row.rstrip()
-            self._lines.append(row)
+            self._lines.append(_text(" " * (indent + hang * (number > 0))) + row)
 
     def exact(self, *parts: Part) -> None:
         """A line to be copied, such as a command or a path: never wrapped or cut."""
-        self._lines.append(_text(parts))
+        self._lines.append(_text(*parts))
 
     def gap(self) -> None:
         if self._lines and self._lines[-1]:
-            self._lines.append(Text())
+            self._lines.append(_text())
 
     def heading(self, title: str) -> None:
         self.gap()
@@ -75,19 +71,19 @@ class Page:
         if total > shown:
             self.say((f"and {total - shown:,} more {where}", "dim"), indent=indent)
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[Part]], left: int = 1) -> None:
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Part]], left: int) -> None:
         """The first `left` columns are set to the left, and the others, numbers, to the right."""
-        cells = [[Text(title, "dim") for title in header]]
-        cells += [[_text([part]) for part in row] for row in rows]
+        cells = [[_text((title, "dim")) for title in header]]
+        cells += [[_text(part) for part in row] for row in rows]
         widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
         for row in cells:
             for column, cell in enumerate(row):
                 cell.align("left" if column < left else "right", widths[column])
-            joined = Text("  ") + Text("  ").join(row)
-            joined.rstrip()
-            self._lines.append(joined)
+            self._lines.append(_text("  ").join(row))
 
 
-def _text(parts: Sequence[Part]) -> Text:
+def _text(*parts: Part) -> "Text":
+    from rich.text import Text
+
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
     return Text.assemble(*((visible(text), style) for text, style in pairs))

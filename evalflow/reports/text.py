@@ -16,6 +16,7 @@ _HIDDEN = (
 )
 _HIDDEN_IN_BLOCK = re.compile(f"[{_HIDDEN}]")
 _HIDDEN_IN_LINE = re.compile(f"[\t\n{_HIDDEN}]")
+_WEB_URL = re.compile(r"https?://[\w.:/%~+-]{1,500}", re.ASCII)
 
 
 def visible(text: str) -> str:
@@ -73,6 +74,11 @@ def case_flag(name: str) -> str:
     else:
         quoted = shlex.quote(name)
     return f"--case={quoted}" if name.startswith("-") else f"--case {quoted}"
+
+
+def web_url(url: str | None) -> bool:
+    """Whether it is safe to link to as it stands."""
+    return bool(url and _WEB_URL.fullmatch(url))
 
 
 def percent(share: float) -> str:

@@ -1,0 +1,79 @@
+"""Where two values differ, at a cost that does not grow with the square of their size."""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+from evalflow.reports.text import pretty
+
+_WORDS = re.compile(r" ?\w+| ?\S|\s")
+_SENTENCES = re.compile(r"[^.\n]+[.\n]?|[.\n]")
+_MOST_TO_MATCH = 120
+_LEAD_IN = 200
+# With less than this in common, marks would cover nearly everything and point at nothing.
+_LEAST_ALIKE = 0.3
+
+
+class Piece(NamedTuple):
+    text: str
+    differs: bool = False
+
+
+def compare(old: Any, new: Any, most: int) -> tuple[list[Piece], list[Piece]]:
+    """About `most` characters of each value, from near the first difference."""
+    first, second = pretty(_sorted(old)), pretty(_sorted(new))
+    if first == second and isinstance(old, str) != isinstance(new, str):
+        first, second = (json.dumps(value, ensure_ascii=False) for value in (old, new))
+    same = _shared_start(first, second)
+    start = same - _LEAD_IN if first != second and same > most - _LEAD_IN else 0
+    pairs = _pairs(first[start : start + most], second[start : start + most])
+    shared = 2 * sum(len(a) for a, b in pairs if a == b)
+    alike = shared >= _LEAST_ALIKE * sum(len(a) + len(b) for a, b in pairs)
+
+    def side(index: int, whole: str) -> list[Piece]:
+        pieces = [Piece(pair[index], alike and pair[0] != pair[1]) for pair in pairs if pair[index]]
+        if start:
+            pieces.insert(0, Piece(f"[{start:,} equal characters] …"))
+        if (left := len(whole) - start - most) > 0:
+            pieces.append(Piece(f"… [{left:,} more characters]"))
+        return pieces
+
+    return side(0, first), side(1, second)
+
+
+def align(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+    """Both sequences in stretches that face each other: either equal or replaced."""
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    first, second = old[head : len(old) - tail], new[head : len(new) - tail]
+    yield old[:head], new[:head]
+    if max(len(first), len(second)) > _MOST_TO_MATCH:
+        yield first, second
+    else:
+        for _, a, b, c, d in SequenceMatcher(None, first, second).get_opcodes():
+            yield first[a:b], second[c:d]
+    yield old[len(old) - tail :], new[len(new) - tail :]
+
+
+def _pairs(old: str, new: str) -> list[tuple[str, str]]:
+    """Sentences first, so that the words to match come in small groups."""
+    pairs = []
+    for first, second in align(_SENTENCES.findall(old), _SENTENCES.findall(new)):
+        words = align(_WORDS.findall("".join(first)), _WORDS.findall("".join(second)))
+        pairs += [("".join(a), "".join(b)) for a, b in words]
+    return pairs
+
+
+def _shared_start(old: Sequence[str], new: Sequence[str]) -> int:
+    lengths = range(1, min(len(old), len(new)) + 1)
+    return bisect_left(lengths, True, key=lambda length: old[:length] != new[:length])
+
+
+def _sorted(value: Any) -> Any:
+    """The order of keys is no difference."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value, key=str)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value

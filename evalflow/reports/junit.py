@@ -1,0 +1,87 @@
+"""JUnit XML: a suite for each scorer, with a test for each case."""
+
+from collections.abc import Iterable, Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from evalflow.model.report import RunRecord
+from evalflow.model.results import CaseResult
+from evalflow.model.values import as_text
+from evalflow.reports.attempts import telling_attempt
+from evalflow.reports.text import clip, label, line, listing, visible
+
+_TAGS = {"fail": "failure", "unsure": "failure", "error": "error", "skip": "skipped"}
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_LONGEST = 1_000
+
+
+def junit(run: RunRecord) -> str:
+    name = label(run.name)
+    root = Element("testsuites", name=name, time=f"{run.seconds:.3f}")
+    for scorer in run.scorers:
+        _suite(root, run, f"{name}.{label(scorer)}", _scores(run, scorer))
+    _suite(root, run, name, _gate(run))
+    _count(root)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _suite(root: Element, run: RunRecord, name: str, tests: Iterable[Element]) -> None:
+    suite = Element("testsuite", name=name, timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
+    for test in tests:
+        test.set("classname", name)
+        suite.append(test)
+    if len(suite):
+        suite.set("time", f"{sum(float(test.get('time', 0)) for test in suite):.3f}")
+        _count(suite)
+        root.append(suite)
+
+
+def _count(parent: Element) -> None:
+    for attribute, tag in {"tests": "testcase", **_COUNTS}.items():
+        parent.set(attribute, str(sum(1 for _ in parent.iter(tag))))
+
+
+def _scores(run: RunRecord, scorer: str) -> Iterator[Element]:
+    for case in run.cases:
+        score = case.scores[scorer]
+        # Shared among the scorers, so that the tests' times add up to the subject's.
+        seconds = sum(attempt.seconds or 0 for attempt in case.attempts) / len(run.scorers)
+        test = _test(case.name, seconds)
+        if tag := _TAGS.get(score.status):
+            result = SubElement(test, tag, message=line(score.explanation))
+            if score.missed:
+                result.set("type", score.status)
+                result.text = _details(case, scorer)
+        yield test
+    for name in run.not_run:
+        test = _test(name)
+        SubElement(test, "skipped", message="the run stopped before this case")
+        yield test
+
+
+def _gate(run: RunRecord) -> Iterator[Element]:
+    """The broken limits that no single score stands for, so that such a run is never green."""
+    for breach in run.breaches:
+        if breach.kind in ("threshold", "decline", "no-verdict"):
+            test = _test(f"gate: {line(breach.message)}")
+            tag = "error" if breach.kind == "no-verdict" else "failure"
+            result = SubElement(test, tag, message=line(breach.message), type=breach.kind)
+            result.text = listing(breach.cases, 50)
+            yield test
+
+
+def _test(name: str, seconds: float = 0) -> Element:
+    # Uncut, because CI systems tell tests apart by name.
+    return Element("testcase", name=label(name, 6 * len(name)), time=f"{seconds:.3f}")
+
+
+def _details(case: CaseResult, scorer: str) -> str:
+    attempt = telling_attempt(case, scorer)
+    parts = {"reason": case.scores[scorer].explanation, "input": case.input}
+    if case.has_expected_output:
+        parts["expected"] = case.expected_output
+    if attempt.error is None:
+        parts["output"] = attempt.output
+    elif attempt.traceback:
+        parts["traceback"] = attempt.traceback[-_LONGEST:]
+    return visible("\n".join(f"{key}: {clip(as_text(v), _LONGEST)}" for key, v in parts.items()))
