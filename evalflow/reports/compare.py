@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from evalflow.reports.text import pretty
 
-_WORDS = re.compile(r" ?\w+| ?\S|\s")
-_SENTENCES = re.compile(r"[^.\n]+[.\n]?|[.\n]")
+_WORDS = re.compile(r" ?(?:\d+(?:[.,]\d+)+|\w+|\S)|\s")
+_SENTENCES = re.compile(r"(?<=\n)|(?<=[.?!])(?= )")
 _MOST_TO_MATCH = 120
 _LEAD_IN = 200
 # With less than this in common, marks would cover nearly everything and point at nothing.
@@ -61,9 +61,11 @@ def align(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[Sequence[str
 def _pairs(old: str, new: str) -> list[tuple[str, str]]:
     """Sentences first, so that the words to match come in small groups."""
     pairs = []
-    for first, second in align(_SENTENCES.findall(old), _SENTENCES.findall(new)):
+    for first, second in align(_SENTENCES.split(old), _SENTENCES.split(new)):
         words = align(_WORDS.findall("".join(first)), _WORDS.findall("".join(second)))
-        pairs += [("".join(a), "".join(b)) for a, b in words]
+        for a, b in (map("".join, stretches) for stretches in words):
+            # The space before a changed word is no part of the change.
+            pairs += [(" ", " "), (a[1:], b[1:])] if a[:1] == b[:1] == " " else [(a, b)]
     return pairs
 
 

@@ -50,6 +50,10 @@ class Failing(NamedTuple):
     misses: list[Miss]
 
     @property
+    def broke(self) -> list[Miss]:
+        return [miss for miss in self.misses if miss.broke]
+
+    @property
     def only_errors(self) -> bool:
         return {miss.score.status for miss in self.misses} == {"error"}
 
@@ -83,9 +87,9 @@ class Digest:
             return "No case was scored."
         rate = percent(run.pass_rate)
         if run.interval:
-            rate += f", 95% interval {percent(run.interval[0])} to {percent(run.interval[1])}"
-        needed = "" if run.threshold is None else f"; the threshold is {percent(run.threshold)}"
-        return f"{self.passed:,} of {count(self.scored, 'case')} passed ({rate}){needed}."
+            rate += f" (95% interval {percent(run.interval[0])} to {percent(run.interval[1])})"
+        needed = "" if run.threshold is None else f", threshold {percent(run.threshold)}"
+        return f"{self.passed:,} of {count(self.scored, 'case')} passed: {rate}{needed}."
 
     @property
     def caveats(self) -> list[str]:
@@ -170,16 +174,6 @@ class Digest:
         """By scorer and case."""
         return {(found.scorer, found.case): found for found in self.run.evidence}
 
-    @cached_property
-    def flaky(self) -> list[tuple[str, str, str]]:
-        """The case, the scorer and the evidence of each mixed result."""
-        cases = {case.name: case for case in self.run.cases}
-        return [
-            (name, scorer, self._why_flaky(cases[name], scorer))
-            for scorer, summary in self.run.scorers.items()
-            for name in summary.flaky
-        ]
-
     @property
     def fixed(self) -> dict[str, list[str]]:
         """Cases by scorer."""
@@ -196,13 +190,6 @@ class Digest:
         """That command for the worst case, or for a near one whose name is easier to copy."""
         commands = filter(None, (self.rerun(one.case.name) for one in self.failing[:5]))
         return min(commands, key=lambda command: max(len(command), 300), default=None)
-
-    def _why_flaky(self, case: CaseResult, scorer: str) -> str:
-        if evidence := self.evidence.get((scorer, case.name)):
-            return line(evidence.explanation)
-        scores = [each.scores[scorer] for each in case.attempts if scorer in each.scores]
-        passes = sum(score.passed for score in scores)
-        return f"passed {passes} of {count(passes + sum(s.missed for s in scores), 'attempt')}"
 
     def _retries(self) -> str:
         subject = scorers = 0

@@ -4,7 +4,7 @@ from typing import TextIO
 
 from evalflow.model.trend import Trend
 from evalflow.model.values import count
-from evalflow.reports.standing import standing, streak, wavering
+from evalflow.reports.notes import flakiest, standing, streaks
 from evalflow.reports.terminal import STYLES, Page, Part
 from evalflow.reports.text import label, moment, percent
 
@@ -30,15 +30,5 @@ def print_history(name: str, trend: Trend, file: TextIO | None = None) -> None:
         if rows:
             page.gap()
             page.table(["run", "started", "result", "pass rate"], rows, left=3)
-        if trend.failing:
-            page.heading("Failing since")
-        for since in trend.failing[:_FIRST]:
-            scorer = f" ({label(since.scorer)}): ", "red"
-            page.say(label(since.case), scorer, streak(since), indent=2, hang=2)
-        page.more(len(trend.failing), _FIRST)
-        if trend.flakiest:
-            page.heading("Flakiest")
-        for flaky in trend.flakiest[:_FIRST]:
-            scorer = f" ({label(flaky.scorer)}): ", "yellow"
-            page.say(label(flaky.case), scorer, wavering(flaky), indent=2, hang=2)
-        page.more(len(trend.flakiest), _FIRST)
+        page.notes("Failing since", streaks(trend), _FIRST)
+        page.notes("Flakiest", flakiest(trend), _FIRST)

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from evalflow.model import values
 from evalflow.model.report import RunRecord
-from evalflow.reports import attempts, figures, standing, text
+from evalflow.reports import attempts, figures, notes, text
 from evalflow.reports.compare import compare
 from evalflow.reports.digest import Digest, Failing, limits
 
@@ -20,7 +20,7 @@ _BYTES_FOR_CARDS = 3_000_000
 _FILTERS: list[Callable[..., object]] = [
     *(text.call, text.clip, text.decimal, text.dollars, text.duration, text.label, text.line),
     *(text.moment, text.percent, text.pretty, text.spending, text.web_url),
-    *(standing.standing, standing.streak, standing.wavering),
+    *(notes.confirmed, notes.flakiest, notes.flaky, notes.standing, notes.streaks),
     *(attempts.marked_steps, attempts.provenance, attempts.retrieval, attempts.telling_attempt),
     *(figures.axis_floor, figures.categories, figures.latency),
     *(compare, limits),
@@ -72,9 +72,8 @@ def html(run: RunRecord) -> str:
         "passes": cards.shelf([one for one in others if one.case.scored], unfolded=False),
         "skipped": cards.shelf([one for one in others if not one.case.scored], unfolded=False),
     }
-    cases = {case.name: case for case in run.cases}
     page = _templates().get_template("report.html")
-    return page.render(run=run, digest=digest, cases=cases, anchors=cards.anchors, **shelves)
+    return page.render(run=run, digest=digest, anchors=cards.anchors, **shelves)
 
 
 @cache

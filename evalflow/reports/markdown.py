@@ -11,6 +11,7 @@ from itertools import groupby, islice
 from evalflow.model.report import RunRecord
 from evalflow.model.values import count
 from evalflow.reports.digest import Digest, Failing, limits
+from evalflow.reports.notes import Note, flaky
 from evalflow.reports.text import decimal, duration, label, line, visible, web_url
 
 _ICONS = {"good": "✅", "bad": "❌", "warn": "⚠️"}
@@ -22,7 +23,7 @@ _LONGEST_COMMAND = 1_500
 
 def markdown(run: RunRecord) -> str:
     """Each list has its own share of the 65,536 characters that a comment may hold."""
-    digest = Digest(run)
+    digest, mixed = Digest(run), flaky(run)
     blocks = [
         f"## {_ICONS[digest.tone]} {digest.verdict}: {_name(run.name)}",
         digest.tally.replace("<", "&lt;"),
@@ -42,11 +43,7 @@ def markdown(run: RunRecord) -> str:
             (f"- {_name(scorer)}: {_names(cases)}" for scorer, cases in digest.fixed.items()),
             len(digest.fixed),
         ),
-        *_section(
-            "Flaky",
-            (f"- {_name(case)} on {_name(of)}: {_prose(why)}" for case, of, why in digest.flaky),
-            len(digest.flaky),
-        ),
+        *_section("Flaky", map(_note, mixed), len(mixed)),
         "### This run",
         "\n".join(_facts(digest)),
         *_command("Run a failing case again:", None if run.passed else digest.first_rerun),
@@ -92,6 +89,10 @@ def _errors(digest: Digest) -> Iterator[str]:
         source = "The subject" if group.scorer is None else f"Scorer {_name(group.scorer)}"
         what = f"- {source}, {count(len(group.cases), 'case')}: {_code(line(group.message))}"
         yield f"{what}\n  - {_names(group.cases)}"
+
+
+def _note(note: Note) -> str:
+    return f"- {_name(note.case)} on {_names(note.scorers)}: {_prose(note.text)}"
 
 
 def _warning(text: str) -> str:

@@ -40,7 +40,7 @@ def print_case(report: RunRecord, case_name: str, file: TextIO | None = None) ->
             _attempt(page, case, attempt)
         if command := digest.rerun(case.name):
             page.gap()
-            page.exact(("Run again ", "dim"), (command, "cyan"))
+            page.exact(("Run again  ", "dim"), (command, "cyan"))
 
 
 def _find(report: RunRecord, name: str) -> CaseResult:

@@ -5,6 +5,7 @@ from typing import TextIO
 from evalflow.model.report import RunRecord
 from evalflow.model.values import count
 from evalflow.reports.digest import Digest, Failing, limits
+from evalflow.reports.notes import flaky
 from evalflow.reports.terminal import STYLES, Page, Part
 from evalflow.reports.text import decimal, duration, label, line, listing
 
@@ -98,11 +99,7 @@ def _changes(page: Page, digest: Digest) -> None:
         page.heading("Fixed")
     for scorer, cases in digest.fixed.items():
         page.say((f"{label(scorer)}: ", "green"), listing(cases), indent=2, hang=2)
-    if digest.flaky:
-        page.heading("Flaky")
-    for case, scorer, why in digest.flaky[:_FIRST]:
-        page.say(label(case), (f" ({label(scorer)}): ", "yellow"), why, indent=2, hang=2)
-    page.more(len(digest.flaky), _FIRST, "in the report")
+    page.notes("Flaky", flaky(digest.run), _FIRST)
 
 
 def _closing(page: Page, digest: Digest) -> None:
@@ -114,7 +111,7 @@ def _closing(page: Page, digest: Digest) -> None:
     changed = [("Added", listing(run.added, 3)), ("Removed", listing(run.removed, 3))]
     for name, fact in digest.facts + changed:
         if fact:
-            page.say((f"{name:<10}", "dim"), fact, hang=10)
+            page.say((f"{name:<11}", "dim"), fact, hang=11)
     to_copy = {
         "Report": f"{run.folder.rstrip('/')}/report.html",
         "Prefect": run.url,
@@ -123,4 +120,4 @@ def _closing(page: Page, digest: Digest) -> None:
     }
     for name, text in to_copy.items():
         if text:
-            page.exact((f"{name:<10}", "dim"), (text, "cyan"))
+            page.exact((f"{name:<11}", "dim"), (text, "cyan"))

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self, TextIO
 
-from evalflow.reports.text import visible
+from evalflow.reports.notes import Note
+from evalflow.reports.text import label, listing, visible
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -70,6 +71,14 @@ class Page:
     def more(self, total: int, shown: int, where: str = "", indent: int = 2) -> None:
         if total > shown:
             self.say((f"and {total - shown:,} more {where}", "dim"), indent=indent)
+
+    def notes(self, title: str, notes: Sequence[Note], most: int) -> None:
+        if notes:
+            self.heading(title)
+        for note in notes[:most]:
+            scorers = f" ({listing(note.scorers)}): ", "dim"
+            self.say(label(note.case), scorers, note.text, indent=2, hang=2)
+        self.more(len(notes), most)
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Part]], left: int) -> None:
         """The first `left` columns are set to the left, and the others, numbers, to the right."""
