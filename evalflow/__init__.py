@@ -1,1 +1,115 @@
 """Evaluate LLM agents and RAG applications on Prefect."""
+
+from evalflow.datasets import load_cases
+from evalflow.evaluation import Evaluation
+from evalflow.gate import Allow, by_category
+from evalflow.judges import (
+    ClaudeJudge,
+    FunctionJudge,
+    JevJudge,
+    Judge,
+    LocalJudge,
+    OpenAICompatibleJudge,
+    OverlapJudge,
+    Question,
+    Thresholds,
+    appropriate,
+    ask,
+)
+from evalflow.judges.calibration_report import Calibration
+from evalflow.model.attempt import Attempt, Reply
+from evalflow.model.case import Case
+from evalflow.model.errors import ConfigError, Transient
+from evalflow.model.experiment import Experiment
+from evalflow.model.score import Score
+from evalflow.model.step import Step
+from evalflow.model.usage import Usage
+from evalflow.plan import LAST_GREEN
+from evalflow.prebuilt import calibrate, correctness, faithfulness, relevancy, trajectory
+from evalflow.reports import EvalFailure, Report
+from evalflow.scorers import (
+    avoids,
+    calls,
+    citation_count,
+    expect_refusal,
+    fits_schema,
+    includes,
+    marker_citations,
+    matches,
+    mentions,
+    must_mention,
+    must_not_mention,
+    ran_steps,
+    recall,
+    steps_at_most,
+    under,
+)
+from evalflow.subjects import (
+    cancelled,
+    conversation,
+    http_subject,
+    per_attempt,
+    record_step,
+    steps_from_messages,
+    traced,
+    watch_spans,
+)
+
+__all__ = [
+    "LAST_GREEN",
+    "Allow",
+    "Attempt",
+    "Calibration",
+    "Case",
+    "ClaudeJudge",
+    "ConfigError",
+    "EvalFailure",
+    "Evaluation",
+    "Experiment",
+    "FunctionJudge",
+    "JevJudge",
+    "Judge",
+    "LocalJudge",
+    "OpenAICompatibleJudge",
+    "OverlapJudge",
+    "Question",
+    "Reply",
+    "Report",
+    "Score",
+    "Step",
+    "Thresholds",
+    "Transient",
+    "Usage",
+    "appropriate",
+    "ask",
+    "avoids",
+    "by_category",
+    "calibrate",
+    "calls",
+    "cancelled",
+    "citation_count",
+    "conversation",
+    "correctness",
+    "expect_refusal",
+    "faithfulness",
+    "fits_schema",
+    "http_subject",
+    "includes",
+    "load_cases",
+    "marker_citations",
+    "matches",
+    "mentions",
+    "must_mention",
+    "must_not_mention",
+    "per_attempt",
+    "ran_steps",
+    "recall",
+    "record_step",
+    "relevancy",
+    "steps_at_most",
+    "steps_from_messages",
+    "traced",
+    "trajectory",
+    "under",
+    "watch_spans",
+]

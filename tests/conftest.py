@@ -1,10 +1,12 @@
-"""Keeps every test run away from the user's Prefect home, servers and keys."""
+"""Keeps tests away from the user's Prefect home and keys, and gives them one real server."""
 
 import atexit
 import os
 import shutil
 import tempfile
+from uuid import uuid4
 
+import pytest
 from hypothesis import settings
 
 for variable in list(os.environ):
@@ -17,3 +19,36 @@ os.environ.update(PREFECT_HOME=HOME, DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def prefect_server():
+    """The URL of the server that all tests share. Flows called in the test reach it."""
+    from evalflow.engine.connection import connected
+    from evalflow.engine.server import embedded_url
+
+    with connected():
+        yield embedded_url()
+
+
+@pytest.fixture
+def evaluate(tmp_path, request):
+    """Makes an `Evaluation` with a name, and so a history, and a results folder of its own."""
+    from evalflow import Evaluation
+
+    name = f"{uuid4().hex[:8]} {request.node.name[:60]}"
+
+    def make(data=({"input": "a", "expected_output": "a"},), **arguments):
+        defaults = {"name": name, "results_dir": tmp_path / "results"}
+        return Evaluation(data=data, **defaults | arguments)
+
+    return make
+
+
+@pytest.fixture
+def shell(tmp_path, prefect_server):
+    """Runs commands as a user would, in an empty folder, against the shared server."""
+    from tests.support.shell import Shell
+
+    with Shell(tmp_path, PREFECT_API_URL=prefect_server) as made:
+        yield made

@@ -1,0 +1,61 @@
+"""Flags in, exit code out. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from evalflow.plan import Definition
+
+if TYPE_CHECKING:
+    from cyclopts import App
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The `evalflow` command."""
+    from evalflow.cli import inspecting, nightly, running, starter
+
+    app = _app("evalflow", "Evaluate LLM agents and RAG applications on Prefect.")
+    commands: tuple[Callable[..., int | None], ...] = (
+        starter.init,
+        running.run,
+        inspecting.show,
+        inspecting.diff,
+        running.rescore,
+        running.calibrate,
+        nightly.history,
+        nightly.approve,
+        nightly.ui,
+        nightly.serve,
+    )
+    for position, command in enumerate(commands):
+        app.command(command, sort_key=position)
+    return _dispatch(app, argv)
+
+
+def main_for(definition: Definition, argv: Sequence[str] | None) -> int:
+    """`evalflow run` for one evaluation, as its own script."""
+    from evalflow.cli.running import script_command
+
+    name, command = script_command(definition)
+    app = _app(name, f"Run the evaluation {definition.name}.")
+    app.default(command)
+    return _dispatch(app, argv)
+
+
+def _app(name: str, summary: str) -> "App":
+    from cyclopts import App, Parameter
+
+    return App(
+        name=name,
+        help=summary,
+        help_format="plaintext",
+        version=lambda: version("evalflow"),
+        default_parameter=Parameter(negative=(), show_default=False),
+    )
+
+
+def _dispatch(app: "App", argv: Sequence[str] | None) -> int:
+    from evalflow.cli.ending import dispatch
+
+    return dispatch(app, list(sys.argv[1:] if argv is None else argv))

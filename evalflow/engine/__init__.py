@@ -1,0 +1,33 @@
+"""Running a plan on Prefect.
+
+Importing Prefect takes a second, so this module and those it imports at the top do not: a mistake
+in the plan is reported first, and the embedded server starts while Prefect loads.
+"""
+
+import os
+
+from evalflow.engine.run import Progress, Run
+from evalflow.engine.server import warm_up
+from evalflow.reports import Report
+
+__all__ = ["Run", "check_server", "execute", "warm_up"]
+
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+
+
+def execute(run: Run, progress: Progress | None = None) -> Report:
+    """Run the eval flow to its end. After Ctrl-C the report is partial, and `run` says so."""
+    warm_up()
+    from evalflow.engine.flow import call_flow
+
+    run.progress = progress
+    return call_flow(run)
+
+
+def check_server() -> None:
+    """Raise `ConfigError` if PREFECT_API_URL is set and no server answers there. Starts none."""
+    if os.environ.get("PREFECT_API_URL"):
+        from evalflow.engine.connection import check_lasting_server
+
+        check_lasting_server()

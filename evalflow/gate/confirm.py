@@ -7,7 +7,6 @@ from evalflow.gate.reference import Reference
 from evalflow.gate.statistics import Tally, worse_by_chance
 from evalflow.gate.tried import Tried, scorer_failed, tally
 from evalflow.model.report import Breach, Evidence
-from evalflow.model.values import count
 
 # A run's 5% chance of a false alarm is split between its two kinds of test.
 _DROP_ALPHA = 0.025
@@ -75,7 +74,7 @@ class Confirmer:
             history_attempts=usual.attempts,
             p_value=chance,
             bar=bar,
-            explanation=f"passed {now.passes} of {count(now.attempts, 'attempt')} now{before}: {why}",
+            explanation=f"passed {now.passes} of {now.attempts} now{before}: {why}",
         )
         undecided = not significant and not recovered and len(extra) < self.most
         return Finding(evidence, recovered, undecided)

@@ -61,6 +61,8 @@ class RunFacts(Record):
     complete: bool
     """Every case and scorer ran: not filtered, not stopped, not a rescore."""
     approved: bool = False
+    inconclusive: bool = False
+    """It gave no verdict on quality, so it cannot be approved."""
     pass_rate: float
 
     @property

@@ -27,7 +27,9 @@ class AttemptResult(Record):
     output_type: str | None = optional()
     """`module:class` of an output that can be rebuilt from its JSON."""
     exact: bool = optional(True)
-    """False if saving changed a value, so that scoring the saved form could mislead."""
+    """False if the subject's own object cannot be had back from `output`."""
+    altered: bool = optional(False)
+    """Some text was cut or had a secret taken out."""
     scores: dict[str, Score] = Field(default_factory=dict)
 
 

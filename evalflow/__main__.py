@@ -1,0 +1,5 @@
+import sys
+
+from evalflow.cli import main
+
+sys.exit(main())

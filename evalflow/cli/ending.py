@@ -1,0 +1,92 @@
+"""Turning however a command ends into one message and an exit code."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from itertools import pairwise
+from typing import TextIO
+
+from cyclopts import App, CycloptsError
+
+from evalflow.model.errors import ConfigError
+from evalflow.model.faults import describe
+from evalflow.model.secrets import Redactor, secrets_in
+from evalflow.reports.text import visible
+
+NOTHING_RAN = 2
+NO_VERDICT = 3
+
+
+def dispatch(app: App, words: list[str]) -> int:
+    with _stdout_for(words) as out, _sigterm_as_interrupt():
+        try:
+            command, bound, ignored = app.parse_args(words, print_error=False, exit_on_error=False)
+            code = command(*bound.args, **bound.kwargs, **dict.fromkeys(ignored, out))
+            out.flush()
+            return int(code or 0)
+        except (ConfigError, CycloptsError) as error:
+            return _fail(str(error), NOTHING_RAN, words, out)
+        except KeyboardInterrupt:
+            return _fail("Interrupted, with no report.", NO_VERDICT, words, out)
+        except Exception as error:  # Python's own code for this, 1, would claim a failed gate
+            print(_plain(traceback.format_exc()), file=sys.stderr)
+            return _fail(f"Unexpected {describe(error)}", NO_VERDICT, words, out)
+
+
+def _fail(message: str, code: int, words: list[str], out: TextIO) -> int:
+    message = _plain(message)
+    print(f"evalflow: {message}", file=sys.stderr)
+    if _format(words) == "json":
+        print(json.dumps({"passed": False, "exit_code": code, "error": message}), file=out)
+        out.flush()
+    return code
+
+
+def _plain(text: str) -> str:
+    return visible(Redactor(secrets_in(os.environ))(text))
+
+
+def _format(words: list[str]) -> str:
+    """Read by hand, since it is needed also when the words do not parse."""
+    if "--help" in words or "-h" in words:
+        return "text"
+    for word, following in pairwise([*words, ""]):
+        if word == "--json":
+            return "json"
+        if word.partition("=")[0] == "--format":
+            return word.partition("=")[2] or following
+    return "text"
+
+
+@contextmanager
+def _stdout_for(words: list[str]) -> Iterator[TextIO]:
+    """Where the result goes. For JSON or Markdown, all else that is printed goes to stderr."""
+    out = sys.stdout
+    if _format(words) not in ("json", "markdown"):
+        yield out
+    elif id(out) == id(sys.__stdout__):
+        # For good and at the descriptor, to catch child processes, abandoned threads, exit hooks
+        # and what is still in the buffer from the import of the user's module.
+        with os.fdopen(os.dup(out.fileno()), "w", encoding="utf-8") as private:
+            os.dup2(sys.stderr.fileno(), out.fileno())
+            yield private
+    else:
+        with redirect_stdout(sys.stderr):
+            yield out
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,9 @@
+"""The entrypoint of a deployment made by `evalflow serve`, whose file need define no flow."""
+
+import os
+
+from evalflow.cli.nightly import SERVED
+from evalflow.engine.deploying import make_flow
+from evalflow.plan.loading import load_evaluation
+
+flow = make_flow(load_evaluation(os.environ[SERVED]))

@@ -1,0 +1,45 @@
+"""Running labelled cases through their judges once, to compare verdicts with labels."""
+
+from dataclasses import replace
+
+from evalflow.engine import execute
+from evalflow.engine.run import Progress, Run
+from evalflow.judges import Judged
+from evalflow.judges.calibrating import Labelled, calibration, check_max_error
+from evalflow.judges.calibration_report import Calibration
+from evalflow.model.errors import ConfigError
+from evalflow.plan import Definition, Options, make_plan
+from evalflow.plan.labelled import labelled_only
+
+
+def calibrate(
+    definition: Definition,
+    options: Options,
+    max_error: float | None,
+    progress: Progress | None = None,
+) -> Calibration:
+    check_max_error(max_error)
+    plan = make_plan(
+        labelled_only(definition, options), replace(options, judge=None, judge_model=None)
+    )
+    run = Run(replace(plan, complete=False))
+    report = execute(run, progress)
+    if run.signal is not None:
+        raise run.signal
+    if report.stopped:
+        raise ConfigError(f"The calibration stopped early: {report.stopped}")
+    rows = [
+        Labelled(
+            case=job.label,
+            name=each.name,
+            scorer=each.scorer,
+            judge=each.judge,
+            score=attempt.scores[each.name],
+            label=job.case.labels[each.name],
+        )
+        for planned, result in zip(plan.cases, report.cases, strict=True)
+        for job, attempt in zip(planned.jobs, result.attempts, strict=True)
+        for each in plan.scorers
+        if isinstance(each.scorer, Judged) and each.judge and each.name in job.case.labels
+    ]
+    return calibration(definition.name, rows, max_error=max_error)

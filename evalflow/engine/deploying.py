@@ -1,0 +1,116 @@
+"""The eval flow as something that Prefect can schedule, and the UI can start."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import FunctionType
+from typing import Annotated, Any, cast
+
+from prefect import Flow, State
+from prefect.deployments.runner import RunnerDeployment
+from prefect.states import Failed
+from pydantic import Field
+
+from evalflow.engine import loop
+from evalflow.engine.conducting import conduct
+from evalflow.engine.connection import connected
+from evalflow.engine.flow import final_state, wait_for
+from evalflow.engine.logs import quiet_prefect
+from evalflow.engine.run import Run
+from evalflow.model.errors import ConfigError
+from evalflow.model.names import flow_name
+from evalflow.plan import Definition, Options, make_plan
+from evalflow.plan.origin import Origin
+from evalflow.reports import print_summary
+
+
+class EvalFlow(Flow[..., Any]):
+    """A flow made by a function, which Prefect could not find again by that function's name."""
+
+    origin: Origin
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with connected():
+            return super().__call__(*args, **kwargs)
+
+    def with_options(self, **options: Any) -> "EvalFlow":
+        flow = super().with_options(**options)
+        flow.__class__ = EvalFlow
+        vars(flow)["origin"] = Origin.of_caller()
+        return cast(EvalFlow, flow)
+
+    def to_deployment(self, *args: Any, **kwargs: Any) -> Any:
+        return Flow.to_deployment(self._findable(), *args, **kwargs)
+
+    async def ato_deployment(self, *args: Any, **kwargs: Any) -> RunnerDeployment:
+        return await Flow.ato_deployment(self._findable(), *args, **kwargs)
+
+    def _findable(self) -> Flow[..., Any]:
+        """A copy that goes by the name of the variable that holds this flow."""
+        if self._storage is not None:  # from `from_source`, which was given the entrypoint
+            return self
+        name = self.origin.variable(self)
+        if name is None or self.origin.file is None:
+            raise ConfigError(
+                "A worker has to import the flow, so keep it in a variable of a .py file: "
+                "`nightly = evaluation.flow()`, and then `nightly.serve(...)`."
+            )
+        fn = cast(FunctionType, self.fn)
+        fn.__name__ = fn.__qualname__ = name
+        flow = Flow.with_options(self)
+        flow.__module__ = self.origin.module or self.origin.namespace["__name__"]
+        return flow
+
+
+def make_flow(definition: Definition, options: Options | None = None) -> EvalFlow:
+    def evaluate(
+        filter: Annotated[
+            str | list[str] | None, Field(description="Such as category=billing, or tags=a,b")
+        ] = None,
+        limit: Annotated[int | None, Field(description="Only the first so many cases")] = None,
+        repeats: Annotated[int | None, Field(description="Attempts for each case")] = None,
+        compare: Annotated[
+            str | None, Field(description="A baseline's path, or last-green")
+        ] = None,
+        confirm: Annotated[int | None, Field(description="Extra attempts for a drop")] = None,
+        resume: Annotated[str | None, Field(description="A run's id, or latest")] = None,
+    ) -> State[Any]:
+        given = {"repeats": repeats, "compare": compare or None, "confirm": confirm}
+        chosen = replace(
+            options or Options(),
+            overrides={name: value for name, value in given.items() if value is not None},
+            filters=_listed(filter),
+            limit=limit,
+            resume=resume or None,
+        )
+        return _evaluate(lambda: Run(make_plan(definition, chosen)))
+
+    flow = EvalFlow(
+        evaluate,
+        name=flow_name(str(definition.name)),
+        description="Runs the cases, scores them, and applies the gate.",
+        persist_result=False,
+    )
+    flow.origin = Origin.of_caller()
+    return flow
+
+
+def _listed(filters: str | Sequence[str] | None) -> Sequence[str]:
+    return [each for each in ([filters] if isinstance(filters, str) else filters or ()) if each]
+
+
+def _evaluate(start: Callable[[], Run]) -> State[Any]:
+    try:
+        run = start()
+        for judge in run.plan.judges:
+            judge.prepare()
+        with quiet_prefect():
+            conducted = loop.start(conduct(run))
+            wait_for(run, conducted)
+        report = conducted.result()
+    except ConfigError as error:
+        return Failed(message=str(error), data=error)
+    print_summary(report, sys.stdout)
+    if run.signal is not None:
+        raise run.signal  # Prefect knows whether it meant a cancel or a crash
+    return final_state(run, report, data=report)

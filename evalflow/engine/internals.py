@@ -1,0 +1,53 @@
+"""The background senders of Prefect's client, for which it has no public controls.
+
+With the server gone, each queued event holds up the process's exit for several seconds.
+tests/engine/test_faults.py fails if what this relies on changes.
+"""
+
+import queue
+from concurrent.futures import wait
+from contextlib import suppress
+from typing import Any
+
+from prefect._internal.concurrency.services import _active_services
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+
+
+def flush_senders(seconds: float) -> None:
+    """Send what can be sent in this time, drop the rest, and close the connections.
+
+    The next event opens new ones, to whichever server is set by then.
+    """
+    senders = _senders()
+    tasks = [sender._task for sender in senders]  # stopping forgets them
+    wait([sender._drain() for sender in senders], timeout=seconds)
+    drop_unsent()
+    for sender, task in zip(senders, tasks, strict=True):
+        if task is not None and not sender._done_event.is_set():
+            sender._loop.call_soon_threadsafe(_end, sender, task)
+
+
+def drop_unsent() -> None:
+    for sender in _senders():
+        with suppress(queue.Empty):
+            while (item := sender._queue.get_nowait()) is not None:
+                sender._on_item_dropped(item)
+                sender._queue.task_done()
+            sender._queue.put_nowait(None)  # the sign to stop
+            sender._queue.task_done()
+
+
+def _end(sender: Any, task: Any) -> None:
+    task.cancel()
+    sender._done_event.set()
+
+
+def _senders() -> list[Any]:
+    return [
+        service
+        for service in list(_active_services)
+        if isinstance(service, EventsWorker | APILogWorker)
+        and service._done_event is not None
+        and not service._done_event.is_set()
+    ]

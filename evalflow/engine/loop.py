@@ -1,0 +1,32 @@
+"""The engine's event loop.
+
+It has a thread of its own, so a run starts in the same way from a script, a notebook or a worker,
+and the calling thread stays free to take signals and to give up on a server that has gone.
+"""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from functools import cache
+from typing import Any, TypeVar
+
+from evalflow.subjects.threads import DaemonExecutor
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+
+
+def start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run it in a copy of the caller's context."""
+    with _lock:
+        return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(DaemonExecutor())
+    threading.Thread(target=loop.run_forever, name="evalflow-engine", daemon=True).start()
+    return loop

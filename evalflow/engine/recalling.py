@@ -1,0 +1,67 @@
+"""Reading as much of an evaluation's history as one run needs."""
+
+from dataclasses import dataclass
+
+from prefect.client.orchestration import PrefectClient
+
+from evalflow.engine.artifacts import read_history
+from evalflow.engine.run import Run
+from evalflow.gate import WINDOW, Reference
+from evalflow.model.errors import ConfigError
+from evalflow.model.experiment import PastRun
+from evalflow.model.faults import describe
+from evalflow.plan import Plan
+
+_TREND_RUNS = 30
+# A large evaluation gets a shorter trend, since each past run is read whole.
+_TREND_OUTCOMES = 50_000
+
+
+@dataclass(frozen=True)
+class Past:
+    reference: Reference
+    baseline_name: str | None
+    recent: list[PastRun]
+    """For the trend: the last runs, green or not, newest first."""
+
+
+async def recall(run: Run, client: PrefectClient, own_id: str | None) -> Past:
+    """A resumed run gives its own id, so as not to be compared with itself."""
+    plan = run.plan
+    try:
+        recent, green = await _read(plan, client, own_id)
+    except Exception as error:
+        why = plan.redact(str(error) if isinstance(error, ConfigError) else describe(error))
+        if plan.last_green or plan.limits.confirm:
+            raise ConfigError(f"The gate cannot read the history in Prefect. {why}") from None
+        run.warn(f"There is no trend, because the history could not be read. {why}")
+        recent, green = [], []
+    baseline, name = plan.baseline, plan.baseline_name
+    if plan.last_green and green:
+        baseline, name = green[0], f"last green run {green[0].run.run_id}"
+    elif plan.last_green:
+        run.warn("No complete run has passed or been approved yet, so drops are not gated.")
+    reference = Reference(baseline=baseline, history=green, fingerprints=plan.fingerprints)
+    return Past(reference, name, recent)
+
+
+async def _read(
+    plan: Plan, client: PrefectClient, own_id: str | None
+) -> tuple[list[PastRun], list[PastRun]]:
+    recent: list[PastRun] = []
+    green: list[PastRun] = []
+    room = _TREND_OUTCOMES - len(plan.cases) * len(plan.scorers)
+    wanted = WINDOW if plan.limits.confirm else int(plan.last_green)
+    if room <= 0 and not wanted:
+        return recent, green
+    async for past in read_history(client, plan.name):
+        if past.run.run_id == own_id:
+            continue
+        if room > 0:
+            recent.append(past)
+            room -= max(sum(map(len, past.cases.values())), _TREND_OUTCOMES // _TREND_RUNS)
+        if past.run.green and len(green) < wanted:
+            green.append(past)
+        if room <= 0 and len(green) == wanted:
+            break
+    return recent, green

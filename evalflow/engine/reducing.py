@@ -1,0 +1,57 @@
+"""The work of the last task: apply the gate, and store the report and the experiment."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+from prefect import State
+from prefect.client.orchestration import PrefectClient
+from prefect.context import TaskRunContext
+
+from evalflow.engine.artifacts import store_experiment, store_report
+from evalflow.engine.reporting import Reporter, past_run
+from evalflow.engine.tasks import Work
+from evalflow.engine.watching import check_server
+from evalflow.gate import Tried
+from evalflow.model.faults import describe
+from evalflow.reports import Report
+
+_STORING = 60.0
+
+
+class GateWork(Work):
+    def __init__(
+        self, reporter: Reporter, finished: Sequence[Tried], client: PrefectClient
+    ) -> None:
+        super().__init__(reporter.run, "gate")
+        self._reporter, self._finished, self._client = reporter, finished, client
+
+    async def perform(self) -> State[Any]:
+        report = self.run.report = await asyncio.to_thread(self._decide)
+        try:
+            async with asyncio.timeout(1 if self.run.interrupted else _STORING):
+                await self._store(report)
+        except Exception as error:
+            self.run.warn(f"This run is not in Prefect's history: {describe(error)[:200]}")
+        return self.ended("Passed" if report.passed else "Missed", "; ".join(report.violations))
+
+    def _decide(self) -> Report:
+        if self.run.journal is not None:
+            try:
+                self.run.journal.close()
+            except Exception as error:
+                self.run.lose("the journal", error)
+        report = self._reporter.report(self._finished)
+        self._reporter.save_baseline(report)
+        return self._reporter.write(report)
+
+    async def _store(self, report: Report) -> None:
+        flow_run = UUID(self._reporter.flow_run_id)
+        if self.run.server_gone or not await check_server(self.run, self._client, flow_run):
+            raise ConnectionError("the Prefect server stopped answering. The report is whole.")
+        task = TaskRunContext.get()
+        assert task is not None
+        owners = {"flow_run_id": flow_run, "task_run_id": task.task_run.id}
+        await store_experiment(self._client, past_run(report), **owners)
+        await store_report(self._client, report.name, report.markdown(), **owners)

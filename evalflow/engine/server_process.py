@@ -1,0 +1,123 @@
+"""The embedded Prefect server's process. It is run as a script, and imports nothing of evalflow.
+
+It prints its port once it is ready, and ends when its standard input closes. That happens however
+the parent dies, on every platform.
+"""
+
+import asyncio
+import gc
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+_SQLITE = "sqlite+aiosqlite:///"
+
+
+def main() -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.disable()  # imports make no garbage, and looking for it is a fifth of their time
+    if sys.argv[1] == "migrate":
+        _migrate()
+        return
+    if sys.argv[1] == "embedded":
+        from prefect.settings import get_current_settings
+
+        if get_current_settings().api.url:  # from a profile: the parent has no use for this one
+            return
+    prepare_database()
+    if sys.argv[1] == "embedded":
+        asyncio.run(_serve())
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def prepare_database() -> None:
+    """Create or upgrade the database, one process at a time, and never leave half of a new one."""
+    import prefect
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    secret = settings.server.database.connection_url
+    url = secret.get_secret_value() if secret else ""
+    if not url.startswith(_SQLITE):
+        _migrate()
+        return
+    database = Path(url.removeprefix(_SQLITE))
+    database.parent.mkdir(parents=True, exist_ok=True)
+    stamp = database.with_name(f"{database.name}.evalflow")
+    # SQLite's own lock is the one that every platform has, and it ends with its process.
+    with closing(sqlite3.connect(f"{stamp}-lock", timeout=600)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        if not database.exists():
+            _create(database)
+        elif stamp.exists() and stamp.read_text() == f"{prefect.__version__} {_revision(database)}":
+            return
+        else:
+            _migrate()
+        stamp.write_text(f"{prefect.__version__} {_revision(database)}")
+
+
+def _create(database: Path) -> None:
+    draft = database.with_name(f"{database.name}.new")
+    for leftover in ("", "-wal", "-shm", "-journal"):
+        Path(f"{draft}{leftover}").unlink(missing_ok=True)
+    # In a process of its own, since Prefect keeps the first database URL that it sees.
+    with subprocess.Popen(
+        [sys.executable, "-P", __file__, "migrate"],
+        stdin=subprocess.PIPE,
+        env=os.environ | {"PREFECT_SERVER_DATABASE_CONNECTION_URL": f"{_SQLITE}{draft}"},
+    ) as migration:
+        if migration.wait():
+            sys.exit("The database could not be created.")
+    with closing(sqlite3.connect(draft)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    draft.replace(database)
+
+
+def _migrate() -> None:
+    from prefect.server.database import provide_database_interface
+
+    async def migrate() -> None:
+        database = provide_database_interface()
+        await database.create_db()
+        await (await database.engine()).dispose()
+
+    asyncio.run(migrate())
+
+
+def _revision(database: Path) -> str | None:
+    with closing(sqlite3.connect(database, timeout=60)) as connection:
+        try:
+            return str(connection.execute("SELECT * FROM alembic_version").fetchone())
+        except sqlite3.OperationalError:
+            return None
+
+
+async def _serve() -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    app = create_app(ephemeral=True, final=True)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
+    serving = asyncio.create_task(server.serve([listener]))
+    while not server.started and not serving.done():
+        await asyncio.sleep(0.005)
+    gc.freeze()
+    gc.enable()
+    if server.started:
+        print(f"port {listener.getsockname()[1]}", flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads the pipe any more
+    await serving
+
+
+if __name__ == "__main__":
+    main()

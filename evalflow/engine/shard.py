@@ -1,0 +1,178 @@
+"""One shard on a Dask worker. It imports the evaluation again and runs it as a local run would."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+from prefect import Flow
+from prefect.context import AsyncClientContext, FlowRunContext
+from pydantic import BaseModel
+
+from evalflow.engine import loop
+from evalflow.engine.conducting import until_interrupted
+from evalflow.engine.internals import flush_senders
+from evalflow.engine.logs import quiet_prefect
+from evalflow.engine.pipeline import open_pipeline
+from evalflow.engine.records import Records
+from evalflow.engine.run import Run
+from evalflow.engine.watching import watching
+from evalflow.model.errors import ConfigError
+from evalflow.plan import Job, Options, make_plan
+from evalflow.store.journal import Entry, Journal, open_journal, parse_entry, read_journal
+from evalflow.store.ledger import Ledger
+from evalflow.store.runs import RunFolder
+
+_NEWS_EVERY = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    """All that a worker is sent: clients and closures do not pickle, so no user's object is."""
+
+    number: int
+    count: int
+    concurrency: int
+    options: Options
+    keys: Sequence[str]
+    """Of its jobs, in order."""
+    scorers: Sequence[str]
+    """Their keys, to check that the worker has the same code."""
+    known: Sequence[str]
+    """The journal's lines about its jobs."""
+    run_id: str
+    topic: str
+    """Of the Dask events that carry news to the driver, and of the one that says stop."""
+
+
+class News(BaseModel):
+    """From a shard to the driver. The counts are totals so far."""
+
+    number: int
+    flow_run: str | None
+    ended: bool
+    entries: list[str]
+    warnings: list[str]
+    stopped: str | None
+    done: int
+    missed: int
+    reused: int
+
+
+def run_shard(number: int, shard: Shard) -> str:
+    """Returns the shard's last news, with every entry. `number` names the task run."""
+    work = _ShardWork(shard)
+    flow = Flow(
+        _body,
+        name="shard",
+        flow_run_name=f"shard {number} of {shard.count}",
+        retries=0,
+        persist_result=False,
+    )
+
+    async def call() -> None:
+        _current.set(work)
+        await flow()
+
+    with quiet_prefect():
+        called = loop.start(call())
+        work.report_until(called)
+        flush_senders(0 if work.run.server_gone else 10)
+    return work.news(since=0, ended=True)
+
+
+class _ShardWork:
+    """Also the run's journal: it keeps entries for the driver, and files them where it can."""
+
+    def __init__(self, shard: Shard) -> None:
+        assert shard.options.load is not None
+        # The driver alone reads baselines, saves, and keeps the budget.
+        overrides = {**shard.options.overrides, "compare": None, "save": None, "budget": None}
+        plan = make_plan(shard.options.load(), replace(shard.options, overrides=overrides))
+        jobs = {job.key: job for job in plan.jobs}
+        if not jobs.keys() >= set(shard.keys) or [s.key for s in plan.scorers] != shard.scorers:
+            raise ConfigError("a Dask worker has other cases or scorers than this machine.")
+        for judge in plan.judges:
+            judge.prepare()
+        self.shard = shard
+        self.jobs: list[Job] = [jobs[key] for key in shard.keys]
+        self.run = Run(plan)
+        self.run.ledger = Ledger(map(parse_entry, shard.known))
+        self.run.journal = self
+        self._flow_run: str | None = None
+        self._worked = False
+        self._file: Journal | None = None
+        if folder := RunFolder.open(plan.results.location / shard.run_id):
+            # Where the folder is shared, a shard that runs again finds what it had finished.
+            for entry in read_journal(folder.location):
+                self.run.ledger.add(entry)
+            self._file = open_journal(folder.location, shared=True)
+        self._lines = [entry.model_dump_json() for entry in self.run.ledger.entries(shard.keys)]
+
+    def append(self, entry: Entry) -> None:
+        self._lines.append(entry.model_dump_json())
+        if self._file is not None:
+            self._file.append(entry)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    async def work(self) -> None:
+        context = FlowRunContext.get()
+        assert context is not None and context.flow_run is not None
+        flow_run = context.flow_run.id
+        self._flow_run = str(flow_run)
+        async with AsyncClientContext.get_or_create() as clients:
+            records = Records(self.run, clients.client, flow_run)
+            async with watching(self.run, clients.client, flow_run):
+                await until_interrupted(self.run, self._run_jobs(records))
+                await asyncio.to_thread(self.close)
+                await records.settle()
+        self._worked = True
+
+    def report_until(self, called: Future[None]) -> None:
+        from distributed import Event, get_worker
+
+        worker: Any = get_worker()
+        stop: Any = Event(self.shard.topic)  # type: ignore[no-untyped-call]
+        told = 0
+        while not called.done() and not (self._worked and self.run.server_gone):
+            if self.run.stopped is None and stop.is_set():
+                self.run.stop("the run was stopped")
+            count = len(self._lines)
+            worker.log_event(self.shard.topic, self.news(since=told, ended=False))
+            told = count
+            wait([called], _NEWS_EVERY)
+        if not called.cancel():
+            called.result()
+
+    def news(self, *, since: int, ended: bool) -> str:
+        run = self.run
+        return News(
+            number=self.shard.number,
+            flow_run=self._flow_run,
+            ended=ended,
+            entries=self._lines[since:],
+            warnings=[warning for warning in run.warnings if warning not in run.plan.warnings],
+            stopped=run.stopped,
+            done=run.done,
+            missed=run.missed,
+            reused=run.reused,
+        ).model_dump_json()
+
+    async def _run_jobs(self, records: Records) -> None:
+        shard = self.shard
+        async with open_pipeline(
+            self.run, records, concurrency=shard.concurrency, shards=shard.count
+        ) as pipeline:
+            await pipeline.work(self.jobs)
+
+
+_current: ContextVar[_ShardWork] = ContextVar("evalflow_shard")
+
+
+async def _body() -> None:
+    await _current.get().work()

@@ -1,0 +1,168 @@
+"""Running the cases in shards on Dask, with one journal, one budget and one gate.
+
+A task for each case would cost Dask 225 ms, so each worker gets one shard. Dask places the shards,
+and runs one again if its worker dies.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+from uuid import UUID, uuid4
+
+from prefect import Flow, Task, get_client
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Crashed
+from prefect.utilities.annotations import quote
+
+from evalflow.engine.run import Run
+from evalflow.engine.shard import News, Shard, run_shard
+from evalflow.model.errors import ConfigError
+from evalflow.model.faults import describe
+from evalflow.plan import Job
+from evalflow.store.journal import parse_entry
+from evalflow.store.runs import RunFolder
+
+_WORKER_WAIT = 60
+
+
+async def run_shards(run: Run, folder: RunFolder, jobs: Sequence[Job]) -> None:
+    driver = _Driver(run, folder, jobs, asyncio.get_running_loop())
+    try:
+        await asyncio.to_thread(driver.drive)  # Dask's client and Prefect's futures block
+    finally:
+        driver.abandoned = True
+    with suppress(Exception):
+        await _crash(driver.orphans)
+
+
+class _Driver:
+    def __init__(
+        self, run: Run, folder: RunFolder, jobs: Sequence[Job], loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self._run, self._folder, self._jobs, self._loop = run, folder, jobs, loop
+        self._topic = f"evalflow-{uuid4().hex}"
+        self._last: dict[int, News] = {}
+        self.orphans: set[str] = set()
+        """The flow runs of shards that had to start again."""
+        self.abandoned = False
+
+    def drive(self) -> None:
+        from distributed import Client, LocalCluster
+        from prefect_dask.task_runners import DaskTaskRunner
+
+        where = self._run.plan.options.dask
+        assert where is not None
+        with ExitStack() as stack:
+            if where.isdecimal():
+                cluster = LocalCluster(  # type: ignore[no-untyped-call]
+                    n_workers=int(where),
+                    threads_per_worker=1,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    memory_limit=0,
+                    silence_logs=logging.CRITICAL,
+                )
+                where = stack.enter_context(cluster).scheduler_address
+            self._client: Any = stack.enter_context(Client(where, set_as_default=False))  # type: ignore[no-untyped-call]
+            self._client.wait_for_workers(1, timeout=_WORKER_WAIT)
+            self._client.subscribe_topic(self._topic, self._on_event)
+            _driver.set(self)
+            Flow(
+                _submit_shards,
+                name="shards",
+                flow_run_name=self._folder.manifest.run_id,
+                task_runner=DaskTaskRunner(address=where),
+                persist_result=False,
+                retries=0,
+            )()
+
+    def submit(self) -> None:
+        from distributed import Event
+
+        task: Any = Task(
+            run_shard,
+            name="shard",
+            task_run_name="shard {number}",
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            retries=0,
+        )
+        futures = [task.submit(shard.number, quote(shard)) for shard in self._shards()]
+        stop: Any = Event(self._topic, client=self._client)  # type: ignore[no-untyped-call]
+        for future in futures:
+            while not future.wrapped_future.done():
+                if self._run.stopped or self.abandoned:
+                    stop.set()
+                future.wait(timeout=0.2)
+            try:
+                # Events may still be on their way, so the result brings everything once more.
+                self._hand_over(future.result())
+            except Exception as error:
+                why = str(error) if isinstance(error, ConfigError) else describe(error)
+                self._run.stop(f"a shard failed: {why}")
+        stop.clear()
+
+    def _shards(self) -> list[Shard]:
+        plan = self._run.plan
+        # Each shard needs a slot of the subject's and one of every judge's.
+        limits = [plan.concurrency, *(judge.concurrency for judge in plan.judges)]
+        count = min(len(self._client.nthreads()), len(self._jobs), *limits)
+        shards = []
+        for index in range(count):
+            keys = [job.key for job in self._jobs[index::count]]
+            shards.append(
+                Shard(
+                    number=index + 1,
+                    count=count,
+                    concurrency=(plan.concurrency + count - 1 - index) // count,
+                    options=replace(plan.options, dask=None, resume=None, outputs={}),
+                    keys=keys,
+                    scorers=[scorer.key for scorer in plan.scorers],
+                    known=[entry.model_dump_json() for entry in self._run.ledger.entries(keys)],
+                    run_id=self._folder.manifest.run_id,
+                    topic=self._topic,
+                )
+            )
+        return shards
+
+    def _on_event(self, event: tuple[float, str]) -> None:
+        self._hand_over(event[1])
+
+    def _hand_over(self, news: str) -> None:
+        self._loop.call_soon_threadsafe(self._take, News.model_validate_json(news))
+
+    def _take(self, news: News) -> None:
+        run, before = self._run, self._last.get(news.number)
+        if self.abandoned or (before and before.ended):
+            return
+        self._last[news.number] = news
+        for entry in map(parse_entry, news.entries):
+            if not run.ledger.holds(entry):
+                run.record(entry)
+        for warning in news.warnings:
+            run.warn(warning)
+        if news.stopped:
+            run.stop(news.stopped)
+        if before and before.flow_run not in (None, news.flow_run):
+            self.orphans.add(str(before.flow_run))
+        run.reused = sum(each.reused for each in self._last.values())
+        done, missed = (before.done, before.missed) if before else (0, 0)
+        run.advance(news.done - done, news.missed - missed)
+
+
+_driver: ContextVar[_Driver] = ContextVar("evalflow_driver")
+
+
+def _submit_shards() -> None:
+    _driver.get().submit()
+
+
+async def _crash(flow_runs: set[str]) -> None:
+    """A dead worker cannot end its own flow run."""
+    async with get_client() as client, asyncio.timeout(10):
+        for flow_run in flow_runs:
+            await client.set_flow_run_state(UUID(flow_run), Crashed(message="Its worker died."))

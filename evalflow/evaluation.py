@@ -1,0 +1,88 @@
+"""What users hold: an evaluation, and the ways to run it."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+from evalflow.engine import Run, execute
+from evalflow.plan import Definition, Options, make_plan
+from evalflow.reports import EvalFailure, Report, print_summary, progress_bar
+from evalflow.subjects import call_user, user_loop
+
+if TYPE_CHECKING:
+    from evalflow.engine.deploying import EvalFlow
+
+
+class Evaluation(Definition):
+    """A subject, the cases to try it on, the scorers, and the limits that it has to keep."""
+
+    def run(
+        self,
+        quiet: bool = False,
+        check: bool = True,
+        *,
+        resume: bool | str = False,
+        cache: bool = True,
+    ) -> Report:
+        """Run it and print the summary. With `check`, a run that fails raises `EvalFailure`.
+
+        `resume` finishes the latest run, or the one with that id. `cache=False` asks judges anew.
+        """
+        __tracebackhide__ = True  # pytest then shows the user's line, not this one
+        run = self._plan(resume, cache)
+        return _conclude(run, _execute(run, quiet), quiet, check)
+
+    async def arun(
+        self,
+        quiet: bool = False,
+        check: bool = True,
+        *,
+        resume: bool | str = False,
+        cache: bool = True,
+    ) -> Report:
+        """`run` for async code. Async subjects and scorers run on the caller's event loop."""
+        __tracebackhide__ = True
+        run = self._plan(resume, cache)
+        with user_loop(asyncio.get_running_loop()):
+            try:
+                report = await call_user(_execute, run, quiet)
+            except asyncio.CancelledError:
+                run.interrupt("it was cancelled")
+                raise
+        return _conclude(run, report, quiet, check)
+
+    def flow(self) -> "EvalFlow":
+        """A Prefect flow that runs it. To deploy the flow, keep it in a module's variable."""
+        from evalflow.engine.deploying import make_flow
+
+        return make_flow(self)
+
+    def main(self, argv: Sequence[str] | None = None) -> NoReturn:
+        """Run it with the flags of `evalflow run`, and exit with that command's code."""
+        from evalflow.cli import main_for
+
+        sys.exit(main_for(self, argv))
+
+    def _plan(self, resume: bool | str, cache: bool) -> Run:
+        __tracebackhide__ = True
+        which = "latest" if resume is True else resume or None
+        return Run(make_plan(self, Options(resume=which, cache=cache)))
+
+
+def _execute(run: Run, quiet: bool) -> Report:
+    if quiet:
+        return execute(run)
+    with progress_bar() as progress:
+        return execute(run, progress)
+
+
+def _conclude(run: Run, report: Report, quiet: bool, check: bool) -> Report:
+    __tracebackhide__ = True
+    if not quiet:
+        print_summary(report)
+    if run.signal is not None:
+        raise run.signal
+    if check and not report.passed:
+        raise EvalFailure(report)
+    return report

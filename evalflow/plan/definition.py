@@ -1,0 +1,70 @@
+"""An evaluation's arguments, as the user gave them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
+from typing import Any
+
+from evalflow.gate import Allow, PassRule
+from evalflow.judges import Judge, Judged
+from evalflow.model.case import Case
+from evalflow.model.duration import Duration
+from evalflow.model.experiment import Experiment
+from evalflow.plan.origin import Origin
+from evalflow.scorers import ScorerFunction
+from evalflow.store.runs import DEFAULT_RESULTS
+
+Pathish = str | os.PathLike[str]
+
+
+class Baseline(Enum):
+    LAST_GREEN = "last-green"
+
+
+LAST_GREEN = Baseline.LAST_GREEN
+"""For `compare`: the latest complete run that passed or was approved."""
+
+
+@dataclass(eq=False, repr=False)
+class Definition:
+    name: str
+    data: Pathish | Iterable[Case | Mapping[str, Any]]
+    """A case file, or the cases themselves."""
+    _: KW_ONLY
+    subject: Any = None
+    """The thing under test. `None` scores the outputs recorded in the rows."""
+    scorers: Mapping[str, ScorerFunction | Judged | str] | None = None
+    """By name; a string is a yes/no question. By default, `{"matches": matches()}`."""
+    judge: Judge | None = None
+    allow: Mapping[str, Allow | Mapping[str, int] | int] | None = None
+    """The misses and drops that each scorer may have. By default, none."""
+    threshold: float | None = None
+    """The least share of cases that pass."""
+    pass_rule: PassRule | None = None
+    confirm: int | None = None
+    """How many more times a drop may run before it counts."""
+    compare: Pathish | Experiment | Baseline | None = None
+    save: Pathish | None = None
+    about: Any = None
+    """Anything to keep with the experiment, such as a model's name or a commit."""
+    repeats: int = 1
+    concurrency: int = 4
+    timeout: Duration = 60
+    """For each subject call and each scorer."""
+    retries: int = 2
+    """For transient faults only."""
+    throttle: Duration = 0
+    """The least time between the starts of subject calls."""
+    budget: float | None = None
+    """Dollars. The run stops, resumably, once it is spent."""
+    citations: Callable[[Any], Sequence[str]] | None = None
+    results_dir: Pathish = DEFAULT_RESULTS
+    origin: Origin = field(default_factory=Origin.of_caller, init=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data, Iterator):
+            self.data = list(self.data)  # or a second run would find no cases
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"

@@ -1,0 +1,117 @@
+"""Everything that the engine needs for one run, checked and frozen."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalflow.gate import Limits
+from evalflow.judges import Judge, Judged
+from evalflow.model.case import Case
+from evalflow.model.experiment import Experiment, Fingerprints
+from evalflow.model.results import AttemptResult
+from evalflow.model.score import Score
+from evalflow.model.secrets import Redactor
+from evalflow.plan.options import Options
+from evalflow.scorers import ScorerFunction
+from evalflow.store.files import Location
+from evalflow.store.runs import Results, RunFolder
+from evalflow.subjects import Subject
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedScorer:
+    name: str
+    scorer: ScorerFunction | Judged
+    judge: Judge | None
+    """For a judged scorer, `None` if the run has no judge for it."""
+    fingerprint: str
+    judge_fingerprint: str | None
+    key: str
+    """In the journal. It changes with anything that could change a score."""
+
+    def skips(self, case: Case) -> Score | None:
+        """The score of a case on which it does not run."""
+        if self.name in case.skip:
+            return Score.skip("the case skips this scorer")
+        if isinstance(self.scorer, Judged) and self.judge is None and self.scorer.needs_judge(case):
+            return Score.skip("--judge none")
+        return None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Job:
+    """One attempt to make and score."""
+
+    case: Case
+    key: str
+    """In the journal. It changes with any edit to the case."""
+    label: str
+    only: Sequence[str] | None = None
+    """The scorers to run, if not all."""
+    stored: AttemptResult | None = None
+    """For a rescore: the attempt as it was saved."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedCase:
+    case: Case
+    jobs: tuple[Job, ...]
+
+    def extra(self, number: int, scorers: Sequence[str]) -> Job:
+        """One of the further attempts that `confirm` asks for, counted from 1."""
+        return Job(
+            case=self.case,
+            key=f"{self.jobs[0].key}+{number}",
+            label=f"{self.case.name} (confirm {number})",
+            only=scorers,
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Plan:
+    name: str
+    about: Any
+    cases: Sequence[PlannedCase]
+    subject: Subject | None
+    subject_fingerprint: str | None
+    scorers: Sequence[PlannedScorer]
+    citations: Callable[[Any], Sequence[str]] | None
+    fingerprints: Fingerprints
+    limits: Limits
+    baseline: Experiment | None
+    baseline_name: str | None
+    last_green: bool
+    """The baseline is to be read from history."""
+    save: Location | None
+    concurrency: int
+    timeout: float
+    retries: int
+    throttle: float
+    budget: float | None
+    results: Results
+    resume: RunFolder | None
+    outputs: Mapping[str, Location]
+    selection: Sequence[str]
+    """The flags that narrowed the run."""
+    complete: bool
+    """It covers every case and scorer afresh, so it may become `LAST_GREEN`."""
+    redact: Redactor
+    options: Options
+    warnings: Sequence[str] = field(default=())
+
+    @property
+    def jobs(self) -> Iterator[Job]:
+        return (job for planned in self.cases for job in planned.jobs)
+
+    @property
+    def judges(self) -> list[Judge]:
+        return judges_of(self.scorers)
+
+    def scorers_for(self, job: Job) -> list[PlannedScorer]:
+        return [each for each in self.scorers if job.only is None or each.name in job.only]
+
+
+def judges_of(scorers: Sequence[PlannedScorer]) -> list[Judge]:
+    """Each once, with those that they escalate to."""
+    links = (link for each in scorers if each.judge for link in each.judge.chain())
+    return list(dict.fromkeys(links))

@@ -1,0 +1,185 @@
+"""Putting a plan together."""
+
+import copy
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from evalflow.datasets import to_cases
+from evalflow.judges import Judge
+from evalflow.model.duration import to_seconds
+from evalflow.model.errors import ConfigError
+from evalflow.model.experiment import Experiment, Fingerprints
+from evalflow.model.fingerprint import fingerprint
+from evalflow.model.secrets import Redactor, secrets_in
+from evalflow.model.values import encodable
+from evalflow.plan.definition import LAST_GREEN, Definition, Pathish
+from evalflow.plan.limiting import is_number, plan_limits, whole_number
+from evalflow.plan.loading import load_evaluation
+from evalflow.plan.options import Options
+from evalflow.plan.origin import program
+from evalflow.plan.plan import Plan, PlannedCase, PlannedScorer, judges_of
+from evalflow.plan.scoring import plan_scorers
+from evalflow.plan.selecting import case_fingerprint, plan_cases, select
+from evalflow.store.baselines import read_experiment
+from evalflow.store.files import Location
+from evalflow.store.runs import Results, RunFolder
+from evalflow.store.saving import Saver
+from evalflow.subjects import adapt
+
+LONGEST_NAME = 200
+
+
+def make_plan(definition: Definition, options: Options) -> Plan:
+    """Raises `ConfigError` for whatever is wrong. It reads files, and writes none."""
+    options = _with_origin(options, definition)
+    definition = copy.copy(definition)
+    vars(definition).update(options.overrides)
+    name = _name(definition.name)
+    warnings: list[str] = []
+
+    subject = None if definition.subject is None else adapt(definition.subject)
+    rows = to_cases(definition.data)
+    scorers = plan_scorers(definition, options, rows)
+    judges = judges_of(scorers)
+    held = [secret for holder in (subject, *judges) if holder for secret in holder.secrets]
+    redact = Redactor([*secrets_in(os.environ), *held])
+    repeats = whole_number("repeats", definition.repeats, 1, 1000)
+    every = plan_cases(rows, recorded=subject is None, repeats=repeats, redact=redact)
+    cases, selection = select(every, options)
+
+    concurrency = whole_number("concurrency", definition.concurrency, 1, 4096)
+    if subject and subject.exclusive and concurrency > 1:
+        concurrency = 1
+        warnings.append("The cases ran one at a time, because they share one agent's stream.")
+    throttle = to_seconds(definition.throttle, "throttle", zero=True)
+    _check_dask(options, throttle)
+    baseline, baseline_name = _baseline(definition, warnings)
+    results = Results(_writable("results_dir", definition.results_dir, folder=True))
+    save = None if definition.save is None else _writable("save", definition.save)
+    if save:
+        read_experiment(save, name)  # never write over a file that is something else
+    unjudged = options.judge == "none" and any(_unjudged(scorers, cases))
+    return Plan(
+        name=name,
+        about=Saver(redact).value(definition.about),
+        cases=cases,
+        subject=subject,
+        subject_fingerprint=fingerprint(subject.source) if subject else None,
+        scorers=scorers,
+        citations=definition.citations,
+        fingerprints=_fingerprints(cases, scorers, recorded=subject is None),
+        limits=plan_limits(definition, [scorer.name for scorer in scorers]),
+        baseline=baseline,
+        baseline_name=baseline_name,
+        last_green=definition.compare in (LAST_GREEN, LAST_GREEN.value),
+        save=save,
+        concurrency=concurrency,
+        timeout=to_seconds(definition.timeout, "timeout"),
+        retries=whole_number("retries", definition.retries, 0, 100),
+        throttle=throttle,
+        budget=_budget(definition.budget, judges),
+        results=results,
+        resume=_resumed(results, name, options.resume, warnings),
+        outputs={kind: _writable(f"--{kind}-out", to) for kind, to in options.outputs.items()},
+        selection=selection,
+        complete=not selection and not unjudged,
+        redact=redact,
+        options=options,
+        warnings=warnings,
+    )
+
+
+def _with_origin(options: Options, definition: Definition) -> Options:
+    """Fill in how to find the evaluation again, where the caller did not say."""
+    target = definition.origin.target(definition)
+    if target is None:
+        return options
+    return replace(
+        options,
+        load=options.load or partial(load_evaluation, target),
+        command=options.command or [program("evalflow"), "run", target.removesuffix(":evaluation")],
+    )
+
+
+def _name(name: object) -> str:
+    if not isinstance(name, str) or not name.strip() or len(name) > LONGEST_NAME:
+        raise ConfigError(f"name must be text of 1 to {LONGEST_NAME} characters, not {name!r:.80}.")
+    return encodable(name)
+
+
+def _baseline(definition: Definition, warnings: list[str]) -> tuple[Experiment | None, str | None]:
+    compare = definition.compare
+    if compare in (None, LAST_GREEN, LAST_GREEN.value):
+        return None, None
+    if isinstance(compare, Experiment):
+        if compare.name != definition.name:
+            raise ConfigError(f"compare is of {compare.name!r}, not of {definition.name!r}.")
+        return compare, "the given experiment"
+    file = _location("compare", compare)
+    baseline = read_experiment(file, definition.name)
+    if baseline is None:
+        warnings.append(f"There is no baseline at {file}, so drops are not gated.")
+    return baseline, str(file) if baseline else None
+
+
+def _location(argument: str, where: object) -> Location:
+    if not isinstance(where, str | os.PathLike) or not os.fspath(where):
+        raise ConfigError(f"{argument} must be a path, not {where!r:.80}.")
+    return Location.of(where)
+
+
+def _writable(argument: str, where: Pathish, *, folder: bool = False) -> Location:
+    location = _location(argument, where)
+    location.check_writable(argument, folder=folder)
+    return location
+
+
+def _budget(budget: float | None, judges: Sequence[Judge]) -> float | None:
+    if budget is None:
+        return None
+    if not (is_number(budget) and budget > 0):
+        raise ConfigError(f"budget must be more than 0 dollars, not {budget!r}.")
+    for judge in judges:
+        if not judge.priced:
+            raise ConfigError(
+                f"A budget cannot be kept: give {judge!r} a price=, as none is known."
+            )
+    return budget
+
+
+def _resumed(results: Results, name: str, run: str | None, warnings: list[str]) -> RunFolder | None:
+    if run == "latest" and next(results.runs(name), None) is None:
+        warnings.append("There was no run to resume, so this one started afresh.")
+        return None
+    return None if run is None else results.find(run, name)
+
+
+def _check_dask(options: Options, throttle: float) -> None:
+    if options.dask is None:
+        return
+    if not (options.dask.isdecimal() and int(options.dask) > 0) and ":" not in options.dask:
+        raise ConfigError(
+            f"--dask takes a count of local workers or a scheduler's address, not {options.dask!r}."
+        )
+    if options.load is None:
+        raise ConfigError("Dask's workers import the evaluation: keep it in a module's variable.")
+    if throttle:
+        raise ConfigError("throttle spaces out calls in one process, so it cannot go with --dask.")
+
+
+def _unjudged(scorers: Sequence[PlannedScorer], cases: Sequence[PlannedCase]) -> Iterator[bool]:
+    for scorer in scorers:
+        for planned in cases:
+            yield scorer.name not in planned.case.skip and scorer.skips(planned.case) is not None
+
+
+def _fingerprints(
+    cases: Sequence[PlannedCase], scorers: Sequence[PlannedScorer], *, recorded: bool
+) -> Fingerprints:
+    return Fingerprints(
+        cases={each.case.name: case_fingerprint(each.case, recorded=recorded) for each in cases},
+        scorers={each.name: each.fingerprint for each in scorers},
+        judges={each.name: each.judge_fingerprint for each in scorers if each.judge_fingerprint},
+    )

@@ -1,0 +1,143 @@
+"""The append-only record of a run, from which everything else can be made again."""
+
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Literal, Protocol
+from uuid import uuid4
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from evalflow.model.errors import ConfigError
+from evalflow.model.record import Record
+from evalflow.model.report import JudgeActivity
+from evalflow.model.results import AttemptResult
+from evalflow.model.score import Score
+from evalflow.store.files import Location
+
+_BATCH_SECONDS = 0.5
+
+
+class AttemptEntry(Record):
+    format: Literal[1] = 1
+    kind: Literal["attempt"] = "attempt"
+    case: str
+    key: str
+    """A digest of the case's content, with the attempt's number."""
+    id: str
+    """Of this very call, so that a second call under the same key inherits no score."""
+    at: float
+    """Unix time: of two calls under one key, the later stands."""
+    result: AttemptResult
+
+
+class ScoreEntry(Record):
+    format: Literal[1] = 1
+    kind: Literal["score"] = "score"
+    attempt: str
+    scorer: str
+    key: str
+    """A digest of the scorer and its judge."""
+    score: Score
+
+
+class JudgingEntry(Record):
+    format: Literal[1] = 1
+    kind: Literal["judging"] = "judging"
+    id: str
+    activity: JudgeActivity
+
+
+Entry = AttemptEntry | ScoreEntry | JudgingEntry
+
+
+class Journal(Protocol):
+    def append(self, entry: Entry) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def open_journal(folder: Location, *, shared: bool = False) -> Journal:
+    """`shared` is for one of several writers, each of which gets a file of its own."""
+    name = f"journal.{uuid4().hex[:8]}" if shared or folder.local is None else "journal"
+    return _Parts(folder, name) if folder.local is None else _File(folder / f"{name}.jsonl")
+
+
+def read_journal(folder: Location) -> Iterator[Entry]:
+    """Every whole entry. A torn line is passed over, so what it held runs again."""
+    for name in folder.names():
+        if name.startswith("journal.") and name.endswith(".jsonl"):
+            for line in ((folder / name).read() or b"").splitlines():
+                try:
+                    yield parse_entry(line)
+                except ValidationError as error:
+                    if any(fault["loc"][1:] == ("format",) for fault in error.errors()):
+                        message = f"{folder / name} was written by a newer evalflow."
+                        raise ConfigError(message) from None
+
+
+def parse_entry(line: str | bytes) -> Entry:
+    return _entries().validate_json(line)
+
+
+@cache
+def _entries() -> TypeAdapter[Entry]:
+    return TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
+
+
+class _File:
+    """Each entry reaches the operating system at once, so a killed process loses none."""
+
+    def __init__(self, file: Location) -> None:
+        assert file.local is not None
+        file.local.parent.mkdir(parents=True, exist_ok=True)
+        self._file = file.local.open("ab+")
+        if self._file.tell():
+            self._file.seek(-1, 2)
+            if self._file.read() != b"\n":
+                self._file.write(b"\n")  # a torn line must not swallow the next
+
+    def append(self, entry: Entry) -> None:
+        self._file.write(entry.model_dump_json().encode() + b"\n")
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _Parts:
+    """An object store cannot append, so entries go up in numbered batches."""
+
+    def __init__(self, folder: Location, name: str) -> None:
+        self._folder, self._name = folder, name
+        self._lines: list[str] = []
+        self._parts = 0
+        self._failure: Exception | None = None
+        self._closing = threading.Event()
+        self._uploader = threading.Thread(target=self._upload, daemon=True)
+        self._uploader.start()
+
+    def append(self, entry: Entry) -> None:
+        self._lines.append(entry.model_dump_json() + "\n")
+        if self._failure:
+            raise self._failure
+
+    def close(self) -> None:
+        self._closing.set()
+        self._uploader.join()
+        if self._failure:
+            raise self._failure
+
+    def _upload(self) -> None:
+        last = False
+        while not last:
+            last = self._closing.wait(_BATCH_SECONDS)
+            if batch := self._lines[:]:
+                try:
+                    (self._folder / f"{self._name}.{self._parts:06}.jsonl").write("".join(batch))
+                except Exception as error:
+                    self._failure = error
+                else:
+                    self._failure = None
+                    self._parts += 1
+                    del self._lines[: len(batch)]

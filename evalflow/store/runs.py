@@ -1,0 +1,135 @@
+"""The results folder, with one folder for each run."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, Self, TypeVar
+
+from pydantic import ValidationError
+
+from evalflow.model.errors import ConfigError
+from evalflow.model.names import RUN_ID, new_run_id, slug
+from evalflow.model.record import Record
+from evalflow.model.report import RunRecord
+from evalflow.store.files import Location
+
+Stored = TypeVar("Stored", bound=Record)
+SomeReport = TypeVar("SomeReport", bound=RunRecord)
+
+DEFAULT_RESULTS = "evals/results"
+
+
+class Manifest(Record):
+    """run.json, written before anything else runs."""
+
+    format: Literal[1] = 1
+    name: str
+    run_id: str
+    started: datetime
+    flow_run_id: str | None
+    subject: str | None
+    """The subject's fingerprint."""
+
+
+class Timings(Record):
+    """timings.json: each case's usual seconds, so that the next run starts the slowest first."""
+
+    format: Literal[1] = 1
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    location: Location
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, location: Location) -> Self | None:
+        manifest = _read(location / "run.json", Manifest)
+        return None if manifest is None else cls(location, manifest)
+
+    def report(self, kind: type[SomeReport]) -> SomeReport:
+        report = _read(self.location / "report.json", kind)
+        if report is None:
+            raise ConfigError(
+                f"Run {self.manifest.run_id} has no report: it is still going, or was killed. "
+                "Finish it with --resume."
+            )
+        return report
+
+
+@dataclass(frozen=True)
+class Results:
+    location: Location
+
+    def create(
+        self, name: str, started: datetime, flow_run_id: str, subject: str | None
+    ) -> RunFolder:
+        run_id = new_run_id(name, started)
+        manifest = Manifest(
+            name=name, run_id=run_id, started=started, flow_run_id=flow_run_id, subject=subject
+        )
+        (self.location / run_id / "run.json").write(manifest.model_dump_json(indent=2))
+        return RunFolder(self.location / run_id, manifest)
+
+    def runs(self, name: str | None = None) -> Iterator[RunFolder]:
+        """Newest first; of one evaluation, if named."""
+        for found in self._ids():
+            if name is None or found["slug"] == slug(name):
+                folder = RunFolder.open(self.location / found[0])
+                if folder and name in (None, folder.manifest.name):
+                    yield folder
+
+    def find(self, run: str, name: str | None = None) -> RunFolder:
+        """`run` is `latest`, a run's id or a part of one, or the path of its folder or report."""
+        if run == "latest":
+            folder = next(self.runs(name), None)
+            if folder is None:
+                whose = f" of {name!r}" if name else ""
+                raise ConfigError(f"There is no run{whose} in {self.location}.")
+            return folder
+        folder = RunFolder.open(Location.of(run.removesuffix("report.json") or ".")) or self._match(
+            run
+        )
+        if name not in (None, folder.manifest.name):
+            raise ConfigError(f"Run {run} is of {folder.manifest.name!r}, not of {name!r}.")
+        return folder
+
+    def timings(self, name: str) -> dict[str, float]:
+        """From the last run that has any. They only set an order, so a bad file is no fault."""
+        with suppress(ConfigError, OSError):
+            for folder in self.runs(name):
+                if timings := _read(folder.location / "timings.json", Timings):
+                    return timings.seconds
+        return {}
+
+    def _match(self, run: str) -> RunFolder:
+        ids = [found[0] for found in self._ids()]
+        matching = [each for each in ids if run in each]
+        if len(matching) == 1 and (folder := RunFolder.open(self.location / matching[0])):
+            return folder
+        if len(matching) > 1:
+            raise ConfigError(f"{run!r} fits several runs, such as {', '.join(matching[:3])}.")
+        newest = f" The newest are {', '.join(ids[:3])}." if ids else ""
+        raise ConfigError(f"There is no run {run!r} in {self.location}.{newest}")
+
+    def _ids(self) -> list[re.Match[str]]:
+        ids = filter(None, map(RUN_ID.fullmatch, self.location.names()))
+        return sorted(ids, key=lambda found: (found["time"], found["fraction"]), reverse=True)
+
+
+def _read(file: Location, kind: type[Stored]) -> Stored | None:
+    content = file.read()
+    if content is None:
+        return None
+    try:
+        return kind.model_validate(json.loads(content))
+    except ValidationError as error:
+        newer = any(fault["loc"] == ("format",) for fault in error.errors())
+        why = "it was written by a newer evalflow" if newer else "it is damaged"
+    except ValueError:
+        why = "it is not JSON"
+    raise ConfigError(f"Cannot read {file}: {why}.")
