@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from evalflow.judges.judge import Judge
 from evalflow.judges.judged import Judged, Verdict, picks
-from evalflow.judges.questions import Question
+from evalflow.judges.questions import Question, option_name
 from evalflow.judges.thresholds import Thresholds, check_share
 from evalflow.model.attempt import Attempt
 from evalflow.model.errors import ConfigError, choices
@@ -32,6 +32,18 @@ class Ask(Judged):
         yes = own.get("yes", max(theirs.yes, own.get("no", 0)))
         return Thresholds(yes, own.get("no", min(theirs.no, yes)), own.get("sure", theirs.sure))
 
+    def override(self, bars: Thresholds) -> str:
+        asked = self.asked
+        if asked.kind == "yes_no":
+            return f"ask({asked.text!r}, yes={bars.yes}, no={bars.no})"
+        if asked.kind == "levels":
+            form = f"levels={list(asked.options)}, passing={asked.passing[0]!r}"
+        elif set(self.credits.values()) == {0, 1}:
+            form = f"options={list(asked.options)}, passing={list(asked.passing)}"
+        else:
+            form = f"options={self.credits}, pass_at={min(self.credits[o] for o in asked.passing)}"
+        return f"ask({asked.text!r}, {form}, sure={bars.sure})"
+
 
 def ask(
     question: str,
@@ -39,8 +51,8 @@ def ask(
     yes: float | None = None,
     no: float | None = None,
     options: Sequence[str] | Mapping[str, float] | None = None,
-    levels: Sequence[str] | None = None,
-    passing: str | Sequence[str] | None = None,
+    levels: Sequence[str | int] | None = None,
+    passing: str | int | Sequence[str] | None = None,
     pass_at: float | None = None,
     sure: float | None = None,
     judge: Judge | None = None,
@@ -68,7 +80,8 @@ def ask(
         asked = Question(text=question, kind="levels", options=names, passing=passes)
     elif isinstance(options, Mapping):
         _refuse("options that have credits", passing=passing, yes=yes, no=no)
-        names, credits = _names("options", options), dict(options)
+        names = _names("options", options)
+        credits = dict(zip(names, options.values(), strict=True))
         for name, credit in credits.items():
             check_share(f"The credit of {name!r}", credit, zero=True)
         least = 1.0 if pass_at is None else pass_at
@@ -116,6 +129,9 @@ _REFUSAL = {
 
 
 class _Appropriate(Ask):
+    def override(self, bars: Thresholds) -> str:
+        return f"appropriate(sure={bars.sure})"
+
     def questions(self, attempt: Attempt) -> list[Question]:
         case = attempt.case
         category = f" The input's category is {preview(case.category)}." if case.category else ""
@@ -145,7 +161,8 @@ def _refuse(form: str, **arguments: object) -> None:
 
 
 def _names(argument: str, given: object) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, list | tuple | Mapping) else ()
+    listed = given if isinstance(given, list | tuple | range | Mapping) else ()
+    names = tuple(map(option_name, listed))
     texts = all(isinstance(name, str) and name.strip() for name in names)
     if len(names) < 2 or not texts or len(set(names)) < len(names):
         raise ConfigError(
@@ -155,8 +172,10 @@ def _names(argument: str, given: object) -> tuple[str, ...]:
 
 
 def _passing(passing: object, names: tuple[str, ...]) -> tuple[str, ...]:
-    several = isinstance(passing, Iterable) and not isinstance(passing, str)
-    given = list(passing) if several else [passing]  # type: ignore[call-overload]
+    listed = (
+        passing if isinstance(passing, Iterable) and not isinstance(passing, str) else [passing]
+    )
+    given = list(map(option_name, listed))
     if passing is None or not given:
         raise ConfigError(f"ask needs passing=, to say which of {list(names)} pass.")
     for name in given:

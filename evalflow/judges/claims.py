@@ -9,8 +9,10 @@ from collections.abc import Iterator
 
 from evalflow.model.values import as_text, to_jsonable
 
-_MARKER = re.compile(r"(?:>\s*)*(?:[-*+•‣◦–—]\s+|•|\(?\d{1,2}[.)]\s+|\(?[a-z]\)\s+|\d{1,2}、)?")
-_HEADING = re.compile(r"#{1,6}\s+(.*)|\*\*([^*]*)\*\*:?")
+_MARKER = re.compile(
+    r"(?:>\s+)*(?:#{1,6}\s+)?(?:[-*+•‣◦–—]\s+|•|\(?\d{1,2}[.)]\s+|\(?[a-z]\)\s+|\d{1,2}、)?"
+)
+_TITLE = re.compile(r"#{1,6} \S+(?: \S+)?|\**[^\W\d]+(?: [^\W\d]+)?(?::\**|\**:)")
 _FENCE = re.compile(r"```[\w+-]*")
 _STOP = re.compile(
     r"""[.!?…]["'”’)\]*_]{0,3}(?:\s?\[[\w ,]{1,20}\]){0,5}(?=\s)|[。！？।؟][」』”）]?"""
@@ -42,17 +44,19 @@ _NOTHING = [
     r"here(?:'s| is| are) (?:a|an|the|my|some) (?:brief |short )?(?:answer|summary|steps|details)"
     r"(?: to (?:the|your) question)?|here(?:'s| is) what i found",
     r"(?:the )?answer(?: is)?|in (?:summary|short|conclusion)|as follows",
+    r"summary|steps|overview|details",
     r"你好|您好|谢谢|我不知道|こんにちは|わかりません",
 ]
 _PHRASE = "|".join(_NOTHING)
 # Each phrase is matched as a whole and never taken back, so the time is linear.
 _SAYS_NOTHING = re.compile(rf"(?:(?>(?:{_PHRASE})\b) ?)+")
 _QUESTION = re.compile(
-    r"(?:(?:what|which|who|when|where|how|is|are|do|does|did|can|could|would|will|shall|should|may"
-    r"|have|anything)\b[^,;:—–]*\?|[^,;:，；：]*？)"
+    r"(?:(?:what|which|who|when|where|how|is|are|do|does|did|can|could|would|will you|shall"
+    r"|should|may|have|anything)\b[^,;:—–]*\?|[^,;:，；：]*？)"
 )
-_QUESTION_THAT_TELLS = re.compile(r"\d|\b(?:know|aware|reali[sz]e|believe|heard|since|because)\b")
-_TITLE_WORDS = 4
+_QUESTION_THAT_TELLS = re.compile(
+    r"\d|\b(?:know|aware|reali[sz]e|believe|heard|since|because|was|were|been)\b"
+)
 _TELLS = re.compile(
     r"\d|[.!。]|\b(?:is|are|was|were|has|have|had|will|can|must|not|no|never|yes|free)\b"
 )
@@ -81,7 +85,7 @@ def _claims_in_text(text: str) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         if _FENCE.fullmatch(line) or (number < len(lines) and _is_title(line)):
             continue
-        item = _MARKER.sub("", line.removeprefix("#").lstrip("#").lstrip(), count=1)
+        item = _MARKER.sub("", line, count=1)
         yield from filter(_is_claim, _sentences(item))
 
 
@@ -98,11 +102,8 @@ def _sentences(line: str) -> Iterator[str]:
 
 
 def _is_title(line: str) -> bool:
-    """A few words that head what follows and state nothing themselves."""
-    heading = _HEADING.fullmatch(line)
-    if heading is None and not (line.endswith(":") and _MARKER.sub("", line, count=1) == line):
-        return False
-    return len(line.lstrip("#").split()) <= _TITLE_WORDS and not _TELLS.search(line.lower())
+    """A word or two over what follows. Three can be a claim: "# Smoking cures cancer"."""
+    return bool(_TITLE.fullmatch(line)) and not _TELLS.search(line.lower())
 
 
 def _is_claim(sentence: str) -> bool:

@@ -1,5 +1,6 @@
 """A judge made of the user's own function."""
 
+import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
@@ -14,6 +15,7 @@ from evalflow.model.faults import describe, is_transient
 from evalflow.model.fingerprint import digest, fingerprint
 from evalflow.model.usage import Usage
 from evalflow.model.values import as_text, preview
+from evalflow.subjects import call_user
 
 
 class FunctionJudge(Judge):
@@ -37,6 +39,8 @@ class FunctionJudge(Judge):
     ) -> None:
         if not callable(fn):
             raise ConfigError(f"FunctionJudge needs fn(state, questions), not {preview(fn)}.")
+        if not isinstance(cost, int | float) or not 0 <= cost < math.inf:
+            raise ConfigError(f"cost must be the dollars for one call, not {cost!r}.")
         super().__init__(
             model=getattr(fn, "__name__", type(fn).__name__),
             thresholds=thresholds,
@@ -60,8 +64,6 @@ class FunctionJudge(Judge):
         return digest([super().cache_key(state, question), question.scorer])
 
     async def answer(self, state: State, questions: Mapping[str, Question]) -> Answers:
-        from evalflow.subjects import call_user
-
         try:
             # Copies, so that a function that edits them changes nothing for the next judge.
             returned = await call_user(self._fn, deepcopy(state), dict(questions))

@@ -1,6 +1,6 @@
 """The four prebuilt judges, as scorers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -13,6 +13,7 @@ from evalflow.model.attempt import Attempt
 from evalflow.model.case import Case
 from evalflow.model.score import Score
 from evalflow.model.values import as_text, count, preview, shorten, to_jsonable
+from evalflow.scorers import Check, calls
 
 MOST_CLAIMS = 200
 
@@ -122,7 +123,8 @@ class Correctness(Graded):
     rubric = rubrics.CORRECTNESS
 
     def questions(self, attempt: Attempt) -> list[Question] | Score:
-        if _is_empty(attempt.expected_output):
+        expected = attempt.expected_output
+        if all(map(_is_blank, expected if isinstance(expected, list | tuple) else [expected])):
             return Score.error(
                 "the case has no expected_output to judge against; give it one, or put this "
                 "scorer in its `skip`"
@@ -146,6 +148,16 @@ class Trajectory(Graded):
     sees = ("input", "steps", "output")
     rubric = rubrics.TRAJECTORY
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("expected", "ignore"):  # they are read for every attempt
+            if isinstance(given := getattr(self, name), Iterator):
+                object.__setattr__(self, name, list(given))
+        self._calls()  # for its checks
+
+    def _calls(self) -> Check:
+        return calls(self.expected, self.ordered, self.extra, self.ignore, self.args)
+
     def needs_judge(self, case: Case) -> bool:
         return self.expected is None and not case.has("expected_steps")
 
@@ -157,15 +169,7 @@ class Trajectory(Graded):
                     "return Reply(output, steps=[...])"
                 )
             return [self.question]
-        from evalflow.scorers import calls
-
-        score = calls(
-            self.expected,
-            ordered=self.ordered,
-            extra=self.extra,
-            ignore=self.ignore,
-            args=self.args,
-        )(attempt)
+        score = self._calls()(attempt)
         if score.status == "fail" and self.at_least <= (score.value or 0) < 1:
             return score.model_copy(update={"status": "pass"})
         return score
@@ -182,8 +186,8 @@ def _is_blank(value: object) -> bool:
 
 
 def _is_empty(value: object) -> bool:
-    """Blank, or a structure that holds nothing else."""
+    """Without a letter or digit, or a structure that holds nothing else."""
     plain = to_jsonable(value)
     if isinstance(plain, dict | list):
         return all(map(_is_empty, plain.values() if isinstance(plain, dict) else plain))
-    return _is_blank(plain)
+    return plain is None or not any(map(str.isalnum, str(plain)))

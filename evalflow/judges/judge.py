@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
-from typing import ClassVar, get_args
+from typing import ClassVar, Self, get_args
 
 from evalflow.judges.questions import Answers, Kind, Question, State
 from evalflow.judges.thresholds import Thresholds
@@ -86,6 +87,12 @@ class Judge(ABC):
                 raise ConfigError(f"Judges escalate in a circle: {names}. End it at one of them.")
             judges.append(following)
         return judges
+
+    def alone(self) -> Self:
+        """A copy that does not escalate."""
+        judge = copy(self)
+        judge.escalate = None
+        return judge
 
     def cache_key(self, state: State, question: Question) -> str:
         """Equal for two questions only if the answer to one can stand for the other."""

@@ -93,6 +93,10 @@ class Judged(ABC):
     def bars(self, judge: Judge) -> Thresholds:
         return judge.thresholds
 
+    def override(self, bars: Thresholds) -> str:
+        """Python that gives this scorer these bars."""
+        return f"Thresholds(yes={bars.yes}, no={bars.no})"
+
     def sum_up(self, verdicts: Sequence[Verdict]) -> Score:
         (verdict,) = verdicts
         said = f"{verdict.option} (p={verdict.answer.probabilities[verdict.option]:.2f})"

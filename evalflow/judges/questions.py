@@ -63,13 +63,22 @@ class Question:
         probabilities = {name: round(shares.get(name, 0) / whole, 6) for name in self.options}
         return Answer(probabilities=probabilities, reason=reason)
 
+    def pick(self, option: object, shares: Mapping[str, Any], reason: str = "") -> Answer:
+        """Read a named option with its probabilities, which must not tell another story."""
+        self._check(option)
+        answer = self.answer(shares, reason)
+        if answer.probabilities[str(option)] < max(answer.probabilities.values()):
+            raise JudgeError(
+                f"the judge answered {preview(option)}, but gave another option more probability"
+            )
+        return answer
+
     def _spread(self, given: Mapping[Any, Any]) -> dict[str, float]:
-        for option in given:
-            if option not in self.options:
-                raise JudgeError(f"the judge answered {preview(option)}, {self._not_an_option()}")
-        if not given:
+        shares = {option_name(option): _probability(share) for option, share in given.items()}
+        if not shares:
             raise JudgeError("the judge gave no probability for any option")
-        shares = {option: _probability(share) for option, share in given.items()}
+        for option in shares:
+            self._check(option)
         rest = [option for option in self.options if option not in shares]
         left = max(0.0, 1 - sum(shares.values()))
         return shares | {option: left / len(rest) for option in rest}
@@ -84,8 +93,16 @@ class Question:
         failing = next(option for option in self.options if option not in self.passing)
         return {self.passing[-1]: passes, failing: 1 - passes}
 
-    def _not_an_option(self) -> str:
-        return f"which is not one of {list(self.options)}"
+    def _check(self, option: object) -> None:
+        if option not in self.options:
+            raise JudgeError(
+                f"the judge answered {preview(option)}, which is not one of {list(self.options)}"
+            )
+
+
+def option_name(given: Any) -> Any:
+    """A scale can be written in whole numbers. Its options are their digits."""
+    return str(given) if type(given) is int else given
 
 
 def _probability(given: Any) -> float:

@@ -1,0 +1,78 @@
+"""How far verdicts agree with labels, and which bars keep disagreement under a limit."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+_MOST_STARTS = 4
+
+
+def balanced_accuracy(pairs: Iterable[tuple[bool, bool]]) -> float | None:
+    """Of (passed, label) pairs. `None` unless both labels occur."""
+    seen = Counter(pairs)
+    good, bad = (seen[True, label] + seen[False, label] for label in (True, False))
+    return (seen[True, True] / good + seen[False, False] / bad) / 2 if good and bad else None
+
+
+def kappa(pairs: Sequence[tuple[bool, bool]]) -> float | None:
+    """Cohen's kappa of (passed, label) pairs. `None` if chance alone would agree on all."""
+    rows = len(pairs)
+    passes, good = sum(passed for passed, _ in pairs), sum(label for _, label in pairs)
+    by_chance = passes * good + (rows - passes) * (rows - good)
+    agreed = rows * sum(passed == label for passed, label in pairs)
+    return (agreed - by_chance) / (rows**2 - by_chance) if by_chance < rows**2 else None
+
+
+def fewest_rows(max_error: float, risk: float) -> int:
+    """How many verdicts, none of them wrong, show an error rate under `max_error`."""
+    return math.ceil(math.log(risk) / math.log1p(-max_error))
+
+
+def safe_bars(rows: Iterable[tuple[float, bool]], max_error: float, risk: float) -> list[float]:
+    """The bars at or above which less than `max_error` of (confidence, wrong) rows are wrong.
+
+    Loosest first. The chance that any is not such a bar is at most `risk`. Keeping those that
+    look good would not give that. So bars get exact binomial tests from strict to loose, by the
+    fallback procedure: a bar that passes hands its share of the risk to the next, and one that
+    fails loses it. Shares enter at a few places that do not depend on the labels, so that one
+    early error does not end the search.
+    """
+    ranked = sorted(rows, reverse=True)
+    steps, wrong = {}, 0
+    for taken, (confidence, is_wrong) in enumerate(ranked, 1):
+        wrong += is_wrong
+        steps[confidence] = (taken, wrong)
+    starts = _starts(len(ranked), max_error, risk)
+    safe, entered, held = [], 0, 0
+    for bar, (taken, wrong) in steps.items():
+        reached = bisect_right(starts, taken)
+        held, entered = held + reached - entered, reached
+        if held and _at_most(wrong, taken, max_error) <= risk * held / len(starts):
+            safe.append(bar)
+        else:
+            held = 0
+    return safe[::-1]
+
+
+def _starts(rows: int, max_error: float, risk: float) -> list[int]:
+    """Numbers of rows that double from the fewest that can pass, up to half of all."""
+    for shares in range(_MOST_STARTS, 1, -1):
+        starts = [fewest_rows(max_error, risk / shares) * 2**step for step in range(shares)]
+        if starts[-1] <= rows / 2:
+            return starts
+    return [fewest_rows(max_error, risk)]
+
+
+def _at_most(wrong: int, rows: int, rate: float) -> float:
+    """The binomial chance of this few errors or fewer, or 1 if they are not few at all."""
+    if wrong >= rows * rate:
+        return 1.0
+    ways = math.lgamma(rows + 1) - math.lgamma(wrong + 1) - math.lgamma(rows - wrong + 1)
+    term = total = math.exp(ways + wrong * math.log(rate) + (rows - wrong) * math.log1p(-rate))
+    for errors in range(wrong, 0, -1):
+        term *= errors / (rows - errors + 1) * (1 - rate) / rate
+        total += term
+        if term <= total * 1e-16:
+            break
+    return total

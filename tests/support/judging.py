@@ -1,0 +1,39 @@
+"""Grading without the engine: no retries, no limits and no cache."""
+
+import asyncio
+
+from evalflow.judges import FunctionJudge, grade
+from evalflow.model.attempt import Attempt
+from evalflow.model.case import Case
+
+
+def attempt(output="It is 30 days.", *, input="How long do refunds take?", steps=None, **fields):
+    case = Case(input=input, **fields)
+    return Attempt(case=case, output=output, context=case.context, steps=steps)
+
+
+def graded(scorers, judge, tried=None, sent=None):
+    """Scores by name. Each request's judge, state and questions are added to `sent`."""
+
+    async def send(link, state, questions):
+        if sent is not None:
+            sent.append((link, state, dict(questions)))
+        try:
+            return await link.answer(state, questions)
+        finally:
+            await link.aclose()
+
+    return asyncio.run(grade(scorers, tried or attempt(), judge, send))
+
+
+def scored(scorer, judge, tried=None, sent=None):
+    return graded({"it": scorer}, judge, tried, sent)["it"]
+
+
+def saying(answer, **options):
+    """A judge that gives every question this answer, or `answer(question)`."""
+
+    def fn(state, questions):
+        return {key: answer(one) if callable(answer) else answer for key, one in questions.items()}
+
+    return FunctionJudge(fn, **options)
