@@ -1,0 +1,1 @@
+"""Example evaluations, written as a user would write them. Start with refund.py."""
