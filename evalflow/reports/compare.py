@@ -12,7 +12,6 @@ from evalflow.reports.text import pretty
 _WORDS = re.compile(r" ?(?:\d+(?:[.,]\d+)+|\w+|\S)|\s")
 _SENTENCES = re.compile(r"(?<=\n)|(?<=[.?!])(?= )")
 _MOST_TO_MATCH = 120
-_LEAD_IN = 200
 # With less than this in common, marks would cover nearly everything and point at nothing.
 _LEAST_ALIKE = 0.3
 
@@ -27,8 +26,8 @@ def compare(old: Any, new: Any, most: int) -> tuple[list[Piece], list[Piece]]:
     first, second = pretty(_sorted(old)), pretty(_sorted(new))
     if first == second and isinstance(old, str) != isinstance(new, str):
         first, second = (json.dumps(value, ensure_ascii=False) for value in (old, new))
-    same = _shared_start(first, second)
-    start = same - _LEAD_IN if first != second and same > most - _LEAD_IN else 0
+    same, lead_in = _shared_start(first, second), most // 20
+    start = same - lead_in if first != second and same > most - lead_in else 0
     pairs = _pairs(first[start : start + most], second[start : start + most])
     shared = 2 * sum(len(a) for a, b in pairs if a == b)
     alike = shared >= _LEAST_ALIKE * sum(len(a) + len(b) for a, b in pairs)

@@ -30,6 +30,7 @@ class Miss(NamedTuple):
     blocking: bool
     """It is part of a broken limit."""
     note: str | None
+    evidence: Evidence | None
 
     @property
     def marks(self) -> list[str]:
@@ -41,21 +42,6 @@ class Miss(NamedTuple):
     @property
     def reason(self) -> str:
         return line(self.score.explanation) + (f" ({line(self.note)})" if self.note else "")
-
-
-class Failing(NamedTuple):
-    """A case that needs a look. It has no misses if only `pass_rule` failed it."""
-
-    case: CaseResult
-    misses: list[Miss]
-
-    @property
-    def broke(self) -> list[Miss]:
-        return [miss for miss in self.misses if miss.broke]
-
-    @property
-    def only_errors(self) -> bool:
-        return {miss.score.status for miss in self.misses} == {"error"}
 
 
 class ErrorGroup(NamedTuple):
@@ -75,9 +61,17 @@ class Digest:
     def __init__(self, run: RunRecord) -> None:
         self.run = run
         self.verdict, self.tone = _VERDICTS[run.exit_code]
-        self.scored = sum(case.scored for case in run.cases)
-        self.passed = sum(case.passed and case.scored for case in run.cases)
+        outcomes = [case.passed for case in run.cases if case.scored]
+        self.scored, self.passed = len(outcomes), sum(outcomes)
         self._breached = {(breach.scorer, breach.kind) for breach in run.breaches}
+        self._broke = {name: set(of.broke) for name, of in run.scorers.items()}
+        self._broken = set[str]().union(*self._broke.values())
+        self._flaky = {name: set(of.flaky) for name, of in run.scorers.items()}
+        self._notes = {(each.scorer, each.case): each.note for each in run.changes if each.note}
+        self._evidence = {(each.scorer, each.case): each for each in run.evidence}
+        self._blocking: dict[str | None, set[str]] = defaultdict(set)
+        for breach in run.breaches:
+            self._blocking[breach.scorer].update(breach.cases)
 
     @property
     def tally(self) -> str:
@@ -130,29 +124,56 @@ class Digest:
         return any((scorer, kind) in self._breached for kind in kinds)
 
     @cached_property
-    def failing(self) -> list[Failing]:
-        """What newly broke, then the rest of what fails the gate, then the allowed misses."""
-        run = self.run
-        broke = {(name, case) for name, of in run.scorers.items() for case in of.broke}
-        flaky = {(name, case) for name, of in run.scorers.items() for case in of.flaky}
-        blocking = {(breach.scorer, case) for breach in run.breaches for case in breach.cases}
-        notes = {(change.scorer, change.case): change.note for change in run.changes}
-        found = []
-        for case in run.cases:
-            misses = []
-            for name, score in case.scores.items():
-                if score.missed:
-                    key = name, case.name
-                    marks = key in broke, name in case.must, key in flaky, key in blocking
-                    misses.append(Miss(name, score, *marks, notes.get(key)))
-            if misses or (not case.passed and case.scored):
-                found.append(Failing(case, sorted(misses, key=_urgency)))
-        return sorted(found, key=lambda one: _urgency(one.misses[0]) if one.misses else 8)
+    def failing(self) -> list[CaseResult]:
+        """Each case with a miss, or failed by `pass_rule`. Those that fail the gate come first."""
+        blocking = set[str]().union(*self._blocking.values())
+
+        def calm(case: CaseResult) -> tuple[bool, ...]:
+            musts_held = not any(case.scores[scorer].missed for scorer in case.must)
+            return case.name not in blocking, case.name not in self._broken, musts_held
+
+        found = (
+            case
+            for case in self.run.cases
+            if any(score.missed for score in case.scores.values())
+            or (not case.passed and case.scored)
+        )
+        return sorted(found, key=calm)
 
     @cached_property
-    def wrong(self) -> list[Failing]:
-        """The failing cases that `errors` does not account for in full."""
-        return [failing for failing in self.failing if not failing.only_errors]
+    def errored(self) -> list[CaseResult]:
+        """The failing cases that `errors` accounts for in full."""
+        erring = {name for group in self.errors for name in group.cases}
+        return [case for case in self.failing if case.name in erring and _only_errors(case)]
+
+    @cached_property
+    def wrong(self) -> list[CaseResult]:
+        """The other failing cases."""
+        errored = {case.name for case in self.errored}
+        return [case for case in self.failing if case.name not in errored]
+
+    @property
+    def broken(self) -> list[CaseResult]:
+        """Those with a drop that counts."""
+        return [case for case in self.failing if case.name in self._broken]
+
+    def misses(self, case: CaseResult) -> list[Miss]:
+        """The worst first. There are none if only `pass_rule` failed the case."""
+        found = [
+            Miss(
+                scorer,
+                score,
+                broke=case.name in self._broke[scorer],
+                must=scorer in case.must,
+                flaky=case.name in self._flaky[scorer],
+                blocking=any(case.name in self._blocking[limit] for limit in (scorer, None)),
+                note=self._notes.get((scorer, case.name)),
+                evidence=self._evidence.get((scorer, case.name)),
+            )
+            for scorer, score in case.scores.items()
+            if score.missed
+        ]
+        return sorted(found, key=lambda miss: (not miss.blocking, not miss.broke, not miss.must))
 
     @cached_property
     def errors(self) -> list[ErrorGroup]:
@@ -169,11 +190,6 @@ class Digest:
         found = [ErrorGroup(*key, list(cases)) for key, cases in groups.items()]
         return sorted(found, key=lambda group: -len(group.cases))
 
-    @cached_property
-    def evidence(self) -> dict[tuple[str, str], Evidence]:
-        """By scorer and case."""
-        return {(found.scorer, found.case): found for found in self.run.evidence}
-
     @property
     def fixed(self) -> dict[str, list[str]]:
         """Cases by scorer."""
@@ -188,7 +204,7 @@ class Digest:
     @property
     def first_rerun(self) -> str | None:
         """That command for the worst case, or for a near one whose name is easier to copy."""
-        commands = filter(None, (self.rerun(one.case.name) for one in self.failing[:5]))
+        commands = filter(None, (self.rerun(case.name) for case in self.failing[:5]))
         return min(commands, key=lambda command: max(len(command), 300), default=None)
 
     def _retries(self) -> str:
@@ -209,7 +225,6 @@ def limits(summary: ScorerSummary, compared: bool) -> tuple[str, str]:
     return f"{summary.misses:,} / {allowed}", drops
 
 
-def _urgency(miss: Miss) -> int:
-    """Lowest first. A wrong answer says more than an error does."""
-    rank = 0 if miss.broke else 2 if miss.must else 4
-    return rank + (miss.score.status == "error") + (0 if miss.blocking else 10)
+def _only_errors(case: CaseResult) -> bool:
+    statuses = {score.status for score in case.scores.values()}
+    return "error" in statuses and statuses.isdisjoint(("fail", "unsure"))

@@ -9,9 +9,10 @@ from markupsafe import Markup
 
 from evalflow.model import values
 from evalflow.model.report import RunRecord
+from evalflow.model.results import CaseResult
 from evalflow.reports import attempts, figures, notes, text
 from evalflow.reports.compare import compare
-from evalflow.reports.digest import Digest, Failing, limits
+from evalflow.reports.digest import Digest, limits
 
 # With the caps in the templates, these keep any report under 10 MB.
 _MOST_CARDS = 100
@@ -19,11 +20,11 @@ _BYTES_FOR_CARDS = 3_000_000
 
 _FILTERS: list[Callable[..., object]] = [
     *(text.call, text.clip, text.decimal, text.dollars, text.duration, text.label, text.line),
-    *(text.moment, text.percent, text.pretty, text.spending, text.web_url),
+    *(text.listing, text.moment, text.percent, text.pretty, text.spending, text.web_url),
     *(notes.confirmed, notes.flakiest, notes.flaky, notes.standing, notes.streaks),
     *(attempts.marked_steps, attempts.provenance, attempts.retrieval, attempts.telling_attempt),
     *(figures.axis_floor, figures.categories, figures.latency),
-    *(compare, limits),
+    *(compare, limits, values.as_text),
 ]
 
 
@@ -31,7 +32,7 @@ class _Shelf(NamedTuple):
     """The cases of one section: cards for the first, and the rest for a list."""
 
     cards: list[Markup]
-    rest: list[Failing]
+    rest: list[CaseResult]
 
     @property
     def total(self) -> int:
@@ -46,13 +47,11 @@ class _Cards:
         self._room = _BYTES_FOR_CARDS
         self.anchors: dict[str, str] = {}
 
-    def shelf(self, cases: list[Failing], *, unfolded: bool) -> _Shelf:
+    def shelf(self, cases: list[CaseResult], *, unfolded: bool) -> _Shelf:
         template, cards = _templates().get_template("card.html"), []
-        for case, misses in cases[:_MOST_CARDS]:
+        for case in cases[:_MOST_CARDS]:
             anchor = f"case-{len(self.anchors) + 1}"
-            card = template.render(
-                digest=self._digest, case=case, misses=misses, anchor=anchor, unfolded=unfolded
-            )
+            card = template.render(digest=self._digest, case=case, anchor=anchor, unfolded=unfolded)
             if (size := len(card.encode())) > self._room:
                 break
             self._room -= size
@@ -64,13 +63,13 @@ class _Cards:
 def html(run: RunRecord) -> str:
     digest = Digest(run)
     cards = _Cards(digest)
-    failing = {one.case.name for one in digest.failing}
-    others = [Failing(case, []) for case in run.cases if case.name not in failing]
+    failing = {case.name for case in digest.failing}
+    others = [case for case in run.cases if case.name not in failing]
     shelves = {
         "wrong": cards.shelf(digest.wrong, unfolded=True),
-        "errored": cards.shelf([one for one in digest.failing if one.only_errors], unfolded=False),
-        "passes": cards.shelf([one for one in others if one.case.scored], unfolded=False),
-        "skipped": cards.shelf([one for one in others if not one.case.scored], unfolded=False),
+        "errored": cards.shelf(digest.errored, unfolded=False),
+        "passes": cards.shelf([case for case in others if case.scored], unfolded=False),
+        "skipped": cards.shelf([case for case in others if not case.scored], unfolded=False),
     }
     page = _templates().get_template("report.html")
     return page.render(run=run, digest=digest, anchors=cards.anchors, **shelves)

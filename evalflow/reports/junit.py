@@ -12,6 +12,7 @@ from evalflow.reports.text import clip, label, line, listing, visible
 _TAGS = {"fail": "failure", "unsure": "failure", "error": "error", "skip": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _LONGEST = 1_000
+_MISSES_IN_FULL = 200
 
 
 def junit(run: RunRecord) -> str:
@@ -42,6 +43,7 @@ def _count(parent: Element) -> None:
 
 
 def _scores(run: RunRecord, scorer: str) -> Iterator[Element]:
+    misses = 0
     for case in run.cases:
         score = case.scores[scorer]
         # Shared among the scorers, so that the tests' times add up to the subject's.
@@ -51,7 +53,9 @@ def _scores(run: RunRecord, scorer: str) -> Iterator[Element]:
             result = SubElement(test, tag, message=line(score.explanation))
             if score.missed:
                 result.set("type", score.status)
-                result.text = _details(case, scorer)
+                misses += 1
+                in_full = misses <= _MISSES_IN_FULL
+                result.text = _details(case, scorer) if in_full else "See report.json for details."
         yield test
     for name in run.not_run:
         test = _test(name)

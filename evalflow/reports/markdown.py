@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 
 from evalflow.model.report import RunRecord
+from evalflow.model.results import CaseResult
 from evalflow.model.values import count
-from evalflow.reports.digest import Digest, Failing, limits
+from evalflow.reports.digest import Digest, limits
 from evalflow.reports.notes import Note, flaky
 from evalflow.reports.text import decimal, duration, label, line, visible, web_url
 
@@ -31,7 +32,7 @@ def markdown(run: RunRecord) -> str:
         _fit((f"- **{_prose(line(text))}**" for text in run.violations), len(run.violations)),
         *_section(
             "Missed, within the limits" if run.passed else "What failed",
-            (_case(digest, failing) for failing in digest.wrong[:25]),
+            (_case(digest, case) for case in digest.wrong[:25]),
             len(digest.wrong),
             room=20_000,
         ),
@@ -70,16 +71,16 @@ def _fit(items: Iterable[str], total: int, room: int = 3_000) -> str:
     return "\n".join(kept)
 
 
-def _case(digest: Digest, failing: Failing) -> str:
-    rows = [f"- **{_name(failing.case.name)}**"]
-    for miss in failing.misses[:5]:
+def _case(digest: Digest, case: CaseResult) -> str:
+    rows = [f"- **{_name(case.name)}**"]
+    misses = digest.misses(case)
+    for miss in misses[:5]:
         rows.append(f"  - {_name(miss.scorer)} **{', '.join(miss.marks)}**: {_prose(miss.reason)}")
-        evidence = digest.evidence.get((miss.scorer, failing.case.name))
-        if evidence and evidence.confirmed:
-            rows.append(f"    - Evidence: {_prose(line(evidence.explanation))}")
-    if len(failing.misses) > 5:
-        rows.append(f"  - and {len(failing.misses) - 5:,} more of its scores")
-    if not failing.misses:
+        if miss.evidence and miss.evidence.confirmed:
+            rows.append(f"    - Evidence: {_prose(line(miss.evidence.explanation))}")
+    if len(misses) > 5:
+        rows.append(f"  - and {len(misses) - 5:,} more of its scores")
+    if not misses:
         rows.append("  - `pass_rule` failed it, though no score missed")
     return "\n".join(rows)
 

@@ -3,8 +3,9 @@
 from typing import TextIO
 
 from evalflow.model.report import RunRecord
+from evalflow.model.results import CaseResult
 from evalflow.model.values import count
-from evalflow.reports.digest import Digest, Failing, limits
+from evalflow.reports.digest import Digest, limits
 from evalflow.reports.notes import flaky
 from evalflow.reports.terminal import STYLES, Page, Part
 from evalflow.reports.text import decimal, duration, label, line, listing
@@ -66,21 +67,21 @@ def _failing(page: Page, digest: Digest) -> None:
     passed = digest.run.passed
     shown = digest.wrong[: 3 if passed else _FIRST]
     page.heading("Missed, within the limits" if passed else "What failed")
-    for failing in shown:
-        _case(page, digest, failing)
+    for case in shown:
+        _case(page, digest, case)
     page.more(len(digest.wrong), len(shown), "in the report")
 
 
-def _case(page: Page, digest: Digest, failing: Failing) -> None:
-    page.say((label(failing.case.name), "bold"), indent=2)
-    for miss in failing.misses[:_MISSES_A_CASE]:
+def _case(page: Page, digest: Digest, case: CaseResult) -> None:
+    page.say((label(case.name), "bold"), indent=2)
+    misses = digest.misses(case)
+    for miss in misses[:_MISSES_A_CASE]:
         marks = f"[{', '.join(miss.marks)}]", "red" if miss.blocking else "yellow"
         page.say(label(miss.scorer), " ", marks, " ", miss.reason, indent=4, hang=2)
-        evidence = digest.evidence.get((miss.scorer, failing.case.name))
-        if evidence and evidence.confirmed:
-            page.say((line(evidence.explanation), "dim"), indent=6)
-    page.more(len(failing.misses), _MISSES_A_CASE, "of its scores", indent=4)
-    if not failing.misses:
+        if miss.evidence and miss.evidence.confirmed:
+            page.say((line(miss.evidence.explanation), "dim"), indent=6)
+    page.more(len(misses), _MISSES_A_CASE, "of its scores", indent=4)
+    if not misses:
         page.say("pass_rule failed it, though no score missed", indent=4)
 
 

@@ -1,6 +1,9 @@
 """Sample reports. The attempts are made up; the gate decides on them as it would in a run."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from io import StringIO
 
 from evalflow.gate import Allow, Gate, Limits, Reference, Tried, trend
 from evalflow.gate.experiments import experiment_of
@@ -24,6 +27,20 @@ MARKUP = (
 )
 CONTROLS = "\x00\x07\x08\x1b\r\x7f\x85\x9b\u2028\u202e\u2066\ufffe\uffff"
 HOSTILE = f"{MARKUP}\x1b[31m{CONTROLS}Łódź 京都\\"
+
+
+class Terminal(StringIO):
+    def isatty(self):
+        return True
+
+    def lines(self):
+        return re.sub("\x1b\\[[0-9;]*m", "", self.getvalue()).splitlines()
+
+
+def printed(function, *arguments):
+    file = StringIO()
+    function(*arguments, file)
+    return file.getvalue()
 
 
 def fail(why, **details):
@@ -149,6 +166,7 @@ def passing():
     return _green_nights()[-1]
 
 
+@cache
 def _green_nights():
     nights = []
     for night in range(8):

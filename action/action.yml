@@ -1,0 +1,121 @@
+name: evalflow
+description: Run an evaluation, write its verdict to the job summary and keep its reports.
+
+inputs:
+  target:
+    description: The evaluation to run, as FILE_OR_MODULE[:NAME]. Or give subject and golden.
+  subject:
+    description: The thing under test, as FILE[:NAME], to run against golden.
+  golden:
+    description: A file of cases for subject.
+  filter:
+    description: Filters such as category=billing or tags=a,b, one a line.
+  case:
+    description: Names of the cases to run, one a line.
+  limit:
+    description: Run at most this many cases.
+  threshold:
+    description: The least share of cases that must pass.
+  throttle-ms:
+    description: The least time between starts of subject calls, in milliseconds.
+  repeats:
+    description: Attempts for each case.
+  concurrency:
+    description: Subject calls in flight.
+  budget:
+    description: Stop once this many dollars are spent.
+  confirm:
+    description: Run a drop again up to this many times before it counts.
+  judge:
+    description: One of claude, jev, local, overlap and none.
+  judge-model:
+    description: The judge's model.
+  compare:
+    description: A baseline's path, or last-green.
+  save:
+    description: Where to write this run's experiment.
+  results-dir:
+    description: Where run folders go.
+  resume:
+    description: The run to resume, or latest.
+  dask:
+    description: A number of local Dask workers, or a scheduler's address. Needs the dask extra.
+  no-cache:
+    description: Set to true to ask the judge afresh.
+    default: "false"
+  dry-run:
+    description: Set to true to check everything and run nothing.
+    default: "false"
+  json-out:
+    description: Where to put a copy of the JSON report.
+  html-out:
+    description: Where to put a copy of the HTML report.
+  junit-out:
+    description: Where to put a copy of the JUnit XML.
+  working-directory:
+    description: The folder to run in, which other paths are relative to.
+    default: "."
+  extras:
+    description: Extras of evalflow to install, such as jev,dask.
+  artifact-name:
+    description: The name of the uploaded reports, which must be unique in a workflow run.
+    default: "evalflow-report"
+
+outputs:
+  exit-code:
+    description: 0 passed, 1 failed, 2 nothing ran, 3 no verdict.
+    value: ${{ steps.run.outputs.exit-code }}
+  reports:
+    description: The folder with report.json, report.html, report.md and junit.xml.
+    value: ${{ steps.run.outputs.reports }}
+
+runs:
+  using: composite
+  steps:
+    # From this action's own checkout, into the Python that has the subject's dependencies.
+    - name: Install evalflow
+      shell: bash
+      env:
+        INPUT_EXTRAS: ${{ inputs.extras }}
+      run: |
+        cd "$GITHUB_ACTION_PATH/.."
+        python -m pip install --quiet ".${INPUT_EXTRAS:+[$INPUT_EXTRAS]}"
+
+    - name: Run the evaluation
+      id: run
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_TARGET: ${{ inputs.target }}
+        INPUT_SUBJECT: ${{ inputs.subject }}
+        INPUT_GOLDEN: ${{ inputs.golden }}
+        INPUT_FILTER: ${{ inputs.filter }}
+        INPUT_CASE: ${{ inputs.case }}
+        INPUT_LIMIT: ${{ inputs.limit }}
+        INPUT_THRESHOLD: ${{ inputs.threshold }}
+        INPUT_THROTTLE_MS: ${{ inputs.throttle-ms }}
+        INPUT_REPEATS: ${{ inputs.repeats }}
+        INPUT_CONCURRENCY: ${{ inputs.concurrency }}
+        INPUT_BUDGET: ${{ inputs.budget }}
+        INPUT_CONFIRM: ${{ inputs.confirm }}
+        INPUT_JUDGE: ${{ inputs.judge }}
+        INPUT_JUDGE_MODEL: ${{ inputs.judge-model }}
+        INPUT_COMPARE: ${{ inputs.compare }}
+        INPUT_SAVE: ${{ inputs.save }}
+        INPUT_RESULTS_DIR: ${{ inputs.results-dir }}
+        INPUT_RESUME: ${{ inputs.resume }}
+        INPUT_DASK: ${{ inputs.dask }}
+        INPUT_NO_CACHE: ${{ inputs.no-cache }}
+        INPUT_DRY_RUN: ${{ inputs.dry-run }}
+        INPUT_JSON_OUT: ${{ inputs.json-out }}
+        INPUT_HTML_OUT: ${{ inputs.html-out }}
+        INPUT_JUNIT_OUT: ${{ inputs.junit-out }}
+      run: bash "$GITHUB_ACTION_PATH/run.sh"
+
+    - name: Upload the reports
+      if: always() && steps.run.outputs.reports != ''
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact-name }}
+        path: ${{ steps.run.outputs.reports }}
+        if-no-files-found: ignore

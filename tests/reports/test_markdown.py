@@ -1,0 +1,29 @@
+import pytest
+
+from tests.support import reports
+
+
+def test_it_leads_with_what_broke():
+    markdown = reports.failing().markdown()
+    headings = [line for line in markdown.splitlines() if line.startswith("#")]
+    assert headings[:2] == ["## ❌ Failed: `refund-agent`", "### What failed"]
+    assert '`tools` **broke**: extra call `refund(order_id="A-1040", amount=42.5)`' in markdown
+    assert "| ❌ `tools` | 10 | 1 | 0 | 1 | 0 | 0.88 | 2 / any | 2 / 0 |" in markdown
+    assert "```\nevalflow run flows/refund.py --case 'charged twice'\n```" in markdown
+
+
+@pytest.mark.parametrize("text", ["word " * 999, "`" * 999, "😀 a " * 999], ids=range(3))
+def test_it_fits_a_comment_and_says_what_it_left_out(text):
+    for report in reports.huge(200, text=text), reports.huge(3, text=text, scorers=400):
+        markdown = report.markdown()
+        assert len(markdown.encode()) < 65_000
+        assert "more left out here" in markdown
+    assert len(reports.hostile(text * 30).markdown().encode()) < 65_000
+
+
+def test_only_a_web_address_becomes_the_link_to_prefect():
+    def with_url(url):
+        return reports.report_of([], url=url).markdown()
+
+    assert "(http://127.0.0.1:4200/runs/1)" in with_url("http://127.0.0.1:4200/runs/1")
+    assert "Prefect" not in with_url("javascript:alert(1)")

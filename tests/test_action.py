@@ -1,0 +1,193 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from evalflow.cli.flags import RunFlags
+
+FOLDER = Path(__file__).parent.parent / "action"
+ACTION = YAML(typ="safe").load(FOLDER / "action.yml")
+INSTALL, RUN, UPLOAD = ACTION["runs"]["steps"]
+OWN_INPUTS = {"target", "working-directory", "extras", "artifact-name"}
+
+RECORDER = """#!/usr/bin/env bash
+printf '%s\\0' "$PWD" "$@" >"$RUNNER_TEMP/call"
+echo '::error::what a model said' >&2
+"""
+EVALUATION = """
+from evalflow import Evaluation
+
+def shout(text):
+    print("noise from the subject")
+    return text.upper()
+
+cases = [{"name": "-odd name", "input": "a", "expected_output": "b"}, {"input": "c"}]
+evaluation = Evaluation(name="shouting", subject=shout, data=cases)
+"""
+
+
+@dataclass
+class Job:
+    """Runs the action's steps as a runner would, in `folder`."""
+
+    folder: Path
+
+    def stand_in(self, program, script=RECORDER):
+        (self.folder / program).write_text(script)
+        (self.folder / program).chmod(0o755)
+
+    def run(self, step, **inputs):
+        values = {name: spec.get("default", "") for name, spec in ACTION["inputs"].items()}
+        values |= {name.replace("_", "-"): value for name, value in inputs.items()}
+        given = {
+            variable: values[re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", expression)[1]]
+            for variable, expression in step["env"].items()
+        }
+        path = [self.folder, Path(sys.executable).parent, os.environ["PATH"]]
+        runner = {
+            "PATH": os.pathsep.join(map(str, path)),
+            "GITHUB_ACTION_PATH": str(FOLDER),
+            "RUNNER_TEMP": str(self.folder),
+            "GITHUB_OUTPUT": str(self.folder / "outputs"),
+            "GITHUB_STEP_SUMMARY": str(self.folder / "summary"),
+        }
+        return subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", step["run"]],
+            cwd=self.folder,
+            env=os.environ | runner | given,
+            capture_output=True,
+            text=True,
+        )
+
+    def read(self, name):
+        return (self.folder / name).read_text(encoding="utf-8")
+
+    @property
+    def call(self):
+        return self.read("call").split("\0")[:-1]
+
+    @property
+    def outputs(self):
+        return dict(line.split("=", 1) for line in self.read("outputs").splitlines())
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path)
+
+
+def test_a_failed_run_keeps_its_exit_code_summary_and_reports(job):
+    (job.folder / "shouting.py").write_text(EVALUATION)
+    done = job.run(RUN, target="shouting.py", case="-odd name", junit_out="out/junit.xml")
+
+    assert done.returncode == 1, done.stdout
+    assert job.outputs["exit-code"] == "1"
+    assert job.read("summary").startswith("## ❌ Failed: `shouting`")
+    assert "noise" in done.stdout
+    assert "noise" not in job.read("summary")
+    reports = Path(job.outputs["reports"])
+    assert set(os.listdir(reports)) == {"report.json", "report.html", "report.md", "junit.xml"}
+    assert [case["name"] for case in json.loads(job.read(reports / "report.json"))["cases"]] == [
+        "-odd name"
+    ]
+    assert "<failure" in job.read("out/junit.xml")
+    assert UPLOAD["if"].startswith("always()")
+
+
+def test_when_nothing_ran_the_summary_says_why(job):
+    done = job.run(RUN, target="missing.py", resume="latest", html_out="out.html")
+
+    assert done.returncode == 2
+    assert job.read("summary").startswith("## evalflow wrote no report (exit 2)\n\n    evalflow: ")
+    assert "missing.py" in job.read("summary")
+    assert not (job.folder / "out.html").exists()
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_the_exit_code_is_kept_even_if_a_copy_fails(job, code):
+    job.stand_in("evalflow", f'#!/usr/bin/env bash\necho verdict | tee "${{3#*=}}"\nexit {code}\n')
+    done = job.run(RUN, target="e.py", json_out="evalflow/under-a-file.json")
+    assert done.returncode == code
+    assert job.read("summary") == "verdict\n"
+    assert "::warning::Could not write json-out" in done.stdout
+
+
+def test_every_flag_of_the_command_is_an_input():
+    flags = {field.name.replace("_", "-") for field in fields(RunFlags)} | {"subject", "golden"}
+    assert ACTION["inputs"].keys() - OWN_INPUTS == flags - {"format", "json", "quiet"}
+
+
+def test_every_input_arrives_as_one_untouched_argument(job):
+    text = """$(touch touched) `touch touched` "a" 'b'; * --quiet"""
+    special = {"no-cache", "dry-run", "json-out", "html-out", "junit-out", *OWN_INPUTS}
+    plain = ACTION["inputs"].keys() - special
+    job.stand_in("evalflow")
+    job.run(RUN, **dict.fromkeys(plain, text), target=text, no_cache="true", dry_run="true")
+
+    assert set(job.call[6:-2]) == {
+        *(f"--{name}={text}" for name in plain),
+        "--no-cache",
+        "--dry-run",
+    }
+    assert job.call[-2:] == ["--", text]
+    assert not (job.folder / "touched").exists()
+    assert not any("${{" in step["run"] for step in (INSTALL, RUN))
+
+
+def test_lists_are_one_a_line_and_unset_inputs_add_nothing(job):
+    job.stand_in("evalflow")
+    job.run(RUN, filter="tags=a,b\n\ncategory=x y\n")
+    assert job.call[6:] == ["--filter=tags=a,b", "--filter=category=x y"]
+
+
+def test_a_switch_that_is_neither_true_nor_false_is_refused(job):
+    job.stand_in("evalflow")
+    assert job.run(RUN, dry_run="yes").returncode == 2
+    assert "dry-run is true or false, not 'yes'" in job.read("summary")
+    assert not (job.folder / "call").exists()
+
+
+def test_the_runner_takes_no_orders_from_what_the_evaluation_prints(job):
+    job.stand_in("evalflow")
+    first, *between, last = job.run(RUN).stdout.splitlines()
+    assert "::error::what a model said" in between
+    assert last == f"::{first.removeprefix('::stop-commands::')}::"
+
+
+@pytest.mark.parametrize(("extras", "requirement"), [("", "."), ("jev,dask", ".[jev,dask]")])
+def test_evalflow_is_installed_from_the_actions_own_checkout(job, extras, requirement):
+    job.stand_in("python")
+    job.run(INSTALL, extras=extras)
+    assert job.call == [str(FOLDER.parent), "-m", "pip", "install", "--quiet", requirement]
+
+
+def lint(program, *arguments, cwd=None):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not on PATH")
+    done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_shellcheck_accepts_the_script():
+    lint("shellcheck", FOLDER / "run.sh")
+
+
+def test_actionlint_accepts_the_example_and_the_steps(tmp_path):
+    workflows = tmp_path / ".github/workflows"
+    workflows.mkdir(parents=True)
+    (tmp_path / ".git").mkdir()
+    shutil.copytree(FOLDER, tmp_path / "action")
+    shutil.copy(FOLDER / "example.yml", workflows)
+    # actionlint does not look at a composite action's steps, so it gets them as a workflow too.
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    steps = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
+    workflow = {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"steps": steps}}
+    (workflows / "steps.yml").write_text(json.dumps(workflow))
+    lint("actionlint", cwd=tmp_path)
