@@ -9,12 +9,12 @@ from itertools import pairwise
 from typing import Any
 
 from evalflow.datasets.json_rows import STRICT, RepeatedKey
+from evalflow.model.case import LIST_SEPARATOR
 from evalflow.model.values import preview
 
 _NAMES = ("tags", "must", "skip", "expected_steps", "steps")
 _TEXTS = ("context", "must_mention", "must_not_mention", "relevant_refs", "retrieved_refs")
 _TRIMMED = ("name", "category", "expect_refusal", "attempt")
-_SEPARATOR = re.compile(r"[,;|\n]")
 _STRUCTURE = re.compile(r"""\[\s*["'“‘{\]]|\{\s*["'“‘}]""")
 
 
@@ -31,7 +31,7 @@ def read_cell(field: str | None, text: str) -> Any:
     if field in _NAMES:
         if _STRUCTURE.match(trimmed):
             return _structure(trimmed)
-        names = _SEPARATOR.split(trimmed.removeprefix("[").removesuffix("]"))
+        names = LIST_SEPARATOR.split(trimmed.removeprefix("[").removesuffix("]"))
         return [name.strip() for name in names if name.strip()]
     if field in _TEXTS:
         return _texts(field, text if field == "context" else trimmed)
@@ -44,13 +44,7 @@ def _texts(field: str, text: str) -> Any:
         return _structure(trimmed)
     if field != "context" and re.fullmatch(r"\[[0-9][0-9., ]*\]", trimmed):
         return re.findall(r"[0-9.]+", trimmed)
-    if field == "must_not_mention" and _SEPARATOR.search(text):
-        # Read as one phrase, a list of words would never be found, and so always pass.
-        parts = [part.strip() for part in _SEPARATOR.split(text)]
-        raise ValueError(
-            f"may be one phrase or several. Write {preview([text])} or {preview(parts)}."
-        )
-    return [text]
+    return text
 
 
 def _structure(text: str) -> Any:

@@ -58,6 +58,8 @@ class Columns:
         layout = self.layout(tuple(values))
         fields = {field: values[column] for field, column in layout.items()}
         others = {key: value for key, value in values.items() if key not in layout.values()}
+        if "labels" not in fields and (labels := _take_labels(others)):
+            fields["labels"] = labels
         metadata = fields.get("metadata")
         if not isinstance(metadata, Mapping):
             metadata = {} if metadata is None else {layout["metadata"]: metadata}
@@ -127,6 +129,12 @@ def _pairs(field: str, names: Any) -> list[tuple[str, str]]:
     if not all(isinstance(name, str) for name in listed):
         raise ConfigError(f"columns[{field!r}] must be a column's name, not {preview(names)}.")
     return [(field, name) for name in listed]
+
+
+def _take_labels(others: dict[str, Any]) -> dict[str, Any]:
+    """A table can give each scorer's label a column, such as `labels.correct`."""
+    columns = [column for column in others if column.lower().startswith("labels.")]
+    return {column.partition(".")[2]: others.pop(column) for column in columns}
 
 
 def _assign(layout: dict[str, str], field: str, column: str) -> None:

@@ -28,6 +28,10 @@ class _Header(NamedTuple):
     spaced: bool
     """Typed as `a, b, c`, so that the spaces are not part of the cells."""
 
+    @property
+    def named(self) -> list[str]:
+        return [name for name in self.names if name]
+
 
 def read_csv(text: str, columns: Columns, separator: str) -> Iterator[Row]:
     """`separator` is the one that the file's name promises; the header may show another."""
@@ -55,12 +59,12 @@ def _find_header(text: str, separators: str, columns: Columns) -> _Header | None
     for line, written in enumerate(islice(io.StringIO(text), _LINES_TO_HEADER), 1):
         readings = [_as_header(line, written, separator) for separator in separators]
         headers = [header for header in readings if any(map(columns.is_input, header.names))]
-        widest = max(headers or readings, key=lambda header: sum(map(bool, header.names)))
+        widest = max(headers or readings, key=lambda header: len(header.named))
         if headers:
-            for title in above:
-                if sum(map(bool, title.names)) > 1:
-                    problem = f"the header seems to be on line {line}. Delete the rows above it."
-                    raise RowError(title.line, problem)
+            for other in above:
+                if len(other.named) > 1:
+                    hint = f" If the header is on line {line}, delete the rows above it."
+                    raise RowError(other.line, columns.no_input(other.named) + hint)
             return widest
         if written.strip(separators + ' "\n'):
             above.append(widest)
@@ -68,7 +72,7 @@ def _find_header(text: str, separators: str, columns: Columns) -> _Header | None
         if text.strip(separators + ' "\n'):
             raise RowError(1, f"the header must be within the first {_LINES_TO_HEADER} lines.")
         return None
-    names = [name for name in above[0].names if name]
+    names = above[0].named
     title_hint = " If this line is a title, delete it." if len(names) == 1 else ""
     raise RowError(above[0].line, columns.no_input(names) + title_hint)
 

@@ -91,6 +91,8 @@ def _read_text(file: Path, encoding: str) -> str:
         raise ConfigError(f"it holds NUL bytes, so it is not {encoding} text. {_ENCODING}")
     if text.startswith("version https://git-lfs"):
         raise ConfigError("it is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    if text.startswith("```"):
+        raise ConfigError("it is wrapped in a Markdown code fence. Delete the ``` lines.")
     return text.removeprefix("\ufeff")
 
 

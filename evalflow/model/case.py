@@ -1,6 +1,7 @@
 """One input to try, and what is known about its right result."""
 
 import math
+import re
 from collections.abc import Mapping, Set
 from enum import Enum
 from numbers import Integral
@@ -14,14 +15,16 @@ from pydantic import (
     Field,
     NonNegativeInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from evalflow.model.errors import ConfigError, choices
 from evalflow.model.record import Record
 from evalflow.model.step import Steps, explain_invalid
-from evalflow.model.values import as_text, encodable
+from evalflow.model.values import as_text, encodable, preview
 
+LIST_SEPARATOR = re.compile(r"[,;|\n]")
 _MAY_BE_NONE = ("input", "expected_output", "output")
 
 
@@ -107,6 +110,17 @@ class Case(Record):
             text = as_text(fields["input"])
             fields["name"] = text if text.strip() else repr(text)
         return fields
+
+    @field_validator("must_not_mention", mode="before")
+    @classmethod
+    def _not_a_list_in_one_text(cls, value: Any) -> Any:
+        # Read as one phrase, a list of words would never be found, and so always pass.
+        if isinstance(value, str) and LIST_SEPARATOR.search(value.strip()):
+            parts = [part.strip() for part in LIST_SEPARATOR.split(value)]
+            raise ValueError(
+                f"may be one phrase or several. Write {preview([value])} or {preview(parts)}"
+            )
+        return value
 
     def has(self, field: str) -> bool:
         """Whether the case says anything in this field."""

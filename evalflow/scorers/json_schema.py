@@ -12,14 +12,14 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from evalflow.model.errors import ConfigError
-from evalflow.model.values import preview, shorten, to_jsonable
+from evalflow.model.values import preview, shorten
 from evalflow.scorers.difference import located
 
 _MOST_FAULTS = 100
 
 
 def json_schema_faults(schema: dict[str, Any]) -> Callable[[Any], list[str]]:
-    """A function that lists what the schema finds wrong with a value."""
+    """A function that lists what the schema finds wrong with a JSON value."""
     kind = validator_for(schema, default=Draft202012Validator)
     try:
         kind.check_schema(schema)
@@ -37,7 +37,7 @@ def json_schema_faults(schema: dict[str, Any]) -> Callable[[Any], list[str]]:
     validator = kind(schema, registry=registry, format_checker=kind.FORMAT_CHECKER)
 
     def faults(value: Any) -> list[str]:
-        errors = islice(validator.iter_errors(to_jsonable(value)), _MOST_FAULTS)
+        errors = islice(validator.iter_errors(value), _MOST_FAULTS)
         return [_explain(best_match([error])) for error in errors]
 
     return faults

@@ -1,16 +1,17 @@
 """Whether the output has the right shape."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from evalflow.model.attempt import Attempt
 from evalflow.model.errors import ConfigError
 from evalflow.model.score import Score
-from evalflow.model.values import preview, shorten, to_jsonable
+from evalflow.model.values import preview, shorten
 from evalflow.scorers.check import Check, some, verdict
 from evalflow.scorers.difference import located
 
@@ -20,9 +21,7 @@ Faults = Callable[[Any], list[str]]
 def fits_schema(schema: Any) -> Check:
     """A pydantic model, a type or a JSON Schema accepts the output, or the JSON that it spells."""
     if isinstance(schema, Mapping):
-        from evalflow.scorers.json_schema import json_schema_faults  # slow to import
-
-        faults, settings = json_schema_faults(dict(schema)), [schema]
+        faults, settings = _schema_faults(dict(schema)), [schema]
     else:
         adapter = _adapter(schema)
         faults, settings = _type_faults(adapter), [schema]
@@ -30,6 +29,8 @@ def fits_schema(schema: Any) -> Check:
             settings.append(adapter.json_schema())
 
     def score(attempt: Attempt) -> Score:
+        if isinstance(attempt.output, Iterator):
+            return Score.error("the output is an iterator, which checking would use up")
         found = faults(attempt.output)
         if found and (spelled := _spelled(attempt.output)) is not None:
             found = faults(spelled)
@@ -54,34 +55,50 @@ def _adapter(schema: Any) -> TypeAdapter[Any]:
     return adapter
 
 
-def _type_faults(adapter: TypeAdapter[Any]) -> Faults:
+def _schema_faults(schema: dict[str, Any]) -> Faults:
+    from evalflow.scorers.json_schema import json_schema_faults  # slow to import
+
+    of_json = json_schema_faults(schema)
+
     def faults(value: Any) -> list[str]:
-        try:
-            adapter.validate_python(value)
-        except ValidationError as error:
-            # As JSON, a strict model takes a date's text, and any model takes another's fields.
-            if isinstance(data := to_jsonable(value), dict | list):
-                try:
-                    adapter.validate_json(json.dumps(data))
-                except ValidationError as as_json:
-                    return _explain(as_json)
-                return []
-            return _explain(error)
-        return []
+        text = _as_json(value)
+        return of_json(json.loads(text)) if text else [f"{preview(value)} has no JSON form"]
 
     return faults
 
 
-def _explain(error: ValidationError) -> list[str]:
-    return [
-        located(
-            fault["loc"],
-            "missing"
-            if fault["type"] == "missing"
-            else f"{shorten(fault['msg'], 160)}, got {preview(fault['input'])}",
-        )
-        for fault in error.errors(include_url=False)
-    ]
+def _type_faults(adapter: TypeAdapter[Any]) -> Faults:
+    def faults(value: Any) -> list[str]:
+        found = _rejections(adapter.validate_python, value)
+        # As JSON, a strict model takes a date's text, and any model takes another's fields.
+        if found and (text := _as_json(value)).startswith(("{", "[")):
+            return _rejections(adapter.validate_json, text)
+        return found
+
+    return faults
+
+
+def _as_json(value: Any) -> str:
+    """Empty if there is none. The form in reports will not do: there, anything can be text."""
+    try:
+        data = to_jsonable_python(value, fallback=lambda array: array.tolist())
+        return json.dumps(data, allow_nan=False)
+    except (ValueError, AttributeError):
+        return ""
+
+
+def _rejections(validate: Callable[[Any], object], value: Any) -> list[str]:
+    try:
+        validate(value)
+    except ValidationError as error:
+        return [located(fault["loc"], _explain(fault)) for fault in error.errors()]
+    return []
+
+
+def _explain(fault: ErrorDetails) -> str:
+    if fault["type"] == "missing":
+        return "missing"
+    return f"{shorten(fault['msg'], 160)}, got {preview(fault['input'])}"
 
 
 def _spelled(output: Any) -> Any:

@@ -34,20 +34,21 @@ def calls(
         )
     given = None if expected is None else _read_steps(expected)
 
-    def cannot_fail(wanted: list[Step]) -> bool:
-        return extra and not any(counts_as_call(step, ignored) for step in wanted)
+    def unchecked(wanted: list[Step]) -> str | None:
+        if wanted and all(step.kind != "tool" for step in wanted):
+            return "none of the expected steps is a tool call; ran_steps checks other steps"
+        if extra and not any(counts_as_call(step, ignored) for step in wanted):
+            return "no call is expected and extra=True allows any, so nothing is checked"
+        return None
 
-    if given is not None and cannot_fail(given):
-        raise ConfigError("calls(extra=True) that expects no call cannot fail. Drop extra=True.")
+    if given is not None and (why := unchecked(given)):
+        raise ConfigError(f"calls(): {why}.")
 
     def score(attempt: Attempt) -> Score:
         wanted = required(attempt, "expected_steps") if given is None else given
         steps = _observed(attempt)
-        if cannot_fail(wanted):
-            return Score.error(
-                "no call is expected and extra ones are allowed, so nothing is checked; "
-                "name this scorer in the case's `skip`"
-            )
+        if why := unchecked(wanted):
+            return Score.error(f"{why}; name this scorer in the case's `skip`")
         diff = compare_calls(wanted, steps, ordered=ordered, extra=extra, ignore=ignored, args=args)
         return _score_calls(diff, steps)
 
