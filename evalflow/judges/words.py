@@ -1,0 +1,147 @@
+"""Text as the words, figures and denials by which the keyless judges compare it."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+
+# Thai, kana, Han and Hangul do not part their words with spaces, so each character counts as one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+# `\w` leaves out the vowel signs of the Indic scripts, which are part of their words.
+_LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0963\u0971-\u0dff])"
+_NUMBER = r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)*"
+_TOKEN = re.compile(
+    rf"(?P<number>(?:(?<![^\s(:=])-)?{_NUMBER}|[一二三四五六七八九十百千万两]+)(?:(?:st|nd|rd|th)\b)?"
+    rf"|(?P<word>{_LETTER}+|[{_UNSPACED}])"
+    r"|[.,;:!?。、()\n]"
+)
+_MEASURE = re.compile(
+    rf"(?P<before>[$€£¥₹])? ?(?P<number>{_NUMBER})[ -]?(?:business |working |calendar )?"
+    r"(?:(?P<after>[%$€£¥₹]|percent|dollar|usd|euro?|gbp|second|minute|hour|day|week|month|year"
+    r"|[mk]?g|[mck]m|[kmgt]b|ml|mile)s?(?![a-z0-9]))?"
+)
+_SYMBOLS = {"percent": "%", "dollar": "$", "usd": "$", "eur": "€", "euro": "€", "gbp": "£"}
+_COMPOUND = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
+_LETTER_THEN_DIGIT = re.compile(r"[a-z][-_]?\d")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_NOT = re.compile(r"\b(?:cannot|(?:ca|wo)n ?['’] ?t|rather than|instead of)\b|n ?['’] ?t\b")
+_CLITIC = re.compile(r"['’] ?(?:s|m|d|re|ve|ll)\b")
+_CAPITAL_A = re.compile(r"(?<=\w )A\b|\bA\b(?! \w)")
+_NOT_ONLY = re.compile(r"\bnot (?:only|just)\b|\bno(?=\. ?\d)|\bno (?:more|later|less) than\b")
+_JAPANESE_NOT = re.compile(r"(\w)(?:ません|ない)")
+_ENDING = re.compile(r"(?<=\w{3})(?:ations?|ions?|ments?|ings?|able|ed|ly|(?<!s)s)$")
+
+
+def _each(words: str) -> list[str]:
+    return words.split()
+
+
+_FILLER = frozenset(
+    _each("""
+    a about according additionally also although am an and answer any are as at based be because
+    been being but by can context could did do does each for from furthermore given had has have
+    he her here him his how however i if in information into is it its just me mention
+    mentioned mentions might my of on or other our passage passages please provided she should
+    so some such than that the their them then there therefore these they this those to unless us
+    very was we were what when where whereas which while who whom whose why will with would you your
+    """)
+)
+_DENIALS = frozenset(_each("neither never no non none nor not unable without 不 没 沒 未 无 無"))
+_NEW_CLAUSE = frozenset(_each("although because but however if unless whereas while"))
+_ONES = _each("""
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen
+    """)
+_TENS = _each("twenty thirty forty fifty sixty seventy eighty ninety")
+_ORDINALS = _each("first second third fourth fifth sixth seventh eighth ninth tenth")
+_SPELLED = {
+    **{name: str(n) for n, name in enumerate(_ONES)},
+    **{name: str(n * 10) for n, name in enumerate(_TENS, 2)},
+    **{name: str(n) for n, name in enumerate(_ORDINALS, 1)},
+}
+_TENS_AND_ONES = re.compile(rf"\b({'|'.join(_TENS)})[- ]({'|'.join(_ONES[1:10])})\b")
+# As often a pronoun or an adverb as a count: "one of", "first, open the lid".
+_LOOSELY_SPELLED = frozenset(["one", "一", *_ORDINALS])
+
+
+@dataclass
+class Clause:
+    stems: set[str] = field(default_factory=set)
+    denied: set[str] = field(default_factory=set)
+    """The stems that come after a "not"."""
+
+
+@dataclass
+class Words:
+    """What a text says, as far as its words tell."""
+
+    text: str
+    content: dict[str, str] = field(default_factory=dict)
+    """Stems of the words that carry meaning, each with a form in which it was written."""
+    figures: dict[str, str] = field(default_factory=dict)
+    """Numbers and ids, which have to match exactly."""
+    ids: set[str] = field(default_factory=set)
+    """The ids among the figures, and the pieces that they are made of."""
+    units: set[tuple[str, str]] = field(default_factory=set)
+    """Numbers with what they count: `("30", "day")`, `("42", "$")`."""
+    clauses: list[Clause] = field(default_factory=list)
+
+
+def read(text: str) -> Words:
+    plain = _plain(text)
+    words = Words(text)
+    clause, denying = Clause(), False
+    for token in _TOKEN.finditer(plain + "."):
+        written = token[0]
+        if token.lastgroup is None or written in _NEW_CLAUSE:
+            if clause.stems:
+                words.clauses.append(clause)
+            elif denying:
+                words.content["no"] = "no"  # on its own it is an answer
+            clause, denying = Clause(), False
+        elif written in _DENIALS:
+            denying = True
+        elif written not in _FILLER:
+            stem = _stem(token)
+            words.content.setdefault(stem, written)
+            if (token["number"] or written in _SPELLED) and written not in _LOOSELY_SPELLED:
+                words.figures.setdefault(stem, written)
+            clause.stems.add(stem)
+            if denying:
+                clause.denied.add(stem)
+    if _CAPITAL_A.search(text):
+        words.content["a"] = "A"  # no article, but a name: "vitamin A"
+    for compound in filter(_LETTER_THEN_DIGIT.search, _COMPOUND.findall(plain)):
+        whole = re.sub("[-_]", "", compound)
+        words.figures.setdefault(whole, compound)
+        words.ids.update([whole], map(_stem, _TOKEN.finditer(compound)))
+    for measure in _MEASURE.finditer(plain):
+        if unit := measure["before"] or measure["after"]:
+            words.units.add((_number(measure["number"]), _SYMBOLS.get(unit, unit)))
+    return words
+
+
+def _plain(text: str) -> str:
+    """Without case or accents, and with one way to write "not" and "twenty-five"."""
+    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
+    plain = _NOT.sub(" not", unicodedata.normalize("NFC", bare).replace("−", "-"))
+    plain = _JAPANESE_NOT.sub(r"不\1", _NOT_ONLY.sub("", _CLITIC.sub("", plain)))
+    return _TENS_AND_ONES.sub(lambda pair: _SPELLED[pair[1]][0] + _SPELLED[pair[2]], plain)
+
+
+def _number(written: str) -> str:
+    """`1,200.50` and `1200.5` alike, and `05` and `5`."""
+    digits = written.replace(",", "")
+    if digits.count(".") == 1:
+        return digits.rstrip("0").rstrip(".")
+    return digits.removeprefix("0") if len(digits) == 2 else digits
+
+
+def _stem(token: re.Match[str]) -> str:
+    if token["number"]:
+        return _number(token["number"])
+    if token[0] in _SPELLED:
+        return _SPELLED[token[0]]
+    stem = _ENDING.sub("", token[0])
+    if len(stem) > 3:
+        stem = stem.removesuffix("e").replace("y", "i")
+    return stem[:-1] if len(stem) > 3 and stem[-1] == stem[-2] else stem
