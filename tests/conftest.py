@@ -52,3 +52,11 @@ def shell(tmp_path, prefect_server):
 
     with Shell(tmp_path, PREFECT_API_URL=prefect_server) as made:
         yield made
+
+
+@pytest.fixture
+def api():
+    from evalflow.engine.server import embedded_url
+    from tests.support.prefect_api import Api
+
+    return Api(embedded_url())

@@ -41,20 +41,26 @@ def worse_by_chance(pairs: Iterable[tuple[Tally, Tally]]) -> float:
     """The chance of this many misses now, or more, if nothing changed from `before` to `now`.
 
     Each `(before, now)` is one case, whose misses could as well have fallen on any of its
-    attempts. For one case this is Fisher's test; for several, the exact Mantel-Haenszel test.
+    attempts. For one case this is Fisher's test; for several, a stratified permutation test.
     """
     observed = 0
     chances = {0: 1.0}
     for before, now in pairs:
-        observed += now.misses
-        spread = _misses_now(before, now)
+        weight = _weight(before, now)
+        observed += weight * now.misses
+        spread = {weight * misses: share for misses, share in _misses_now(before, now).items()}
         combined: dict[int, float] = {}
         for so_far, chance in chances.items():
             if chance > _NEGLIGIBLE:  # keeps thousands of cases quick
-                for more, weight in spread.items():
-                    combined[so_far + more] = combined.get(so_far + more, 0.0) + chance * weight
+                for more, share in spread.items():
+                    combined[so_far + more] = combined.get(so_far + more, 0.0) + chance * share
         chances = combined
     return min(1.0, sum(chance for misses, chance in chances.items() if misses >= observed))
+
+
+def _weight(before: Tally, now: Tally) -> int:
+    """A steady case's miss says more. Totals alone decide, so it stays exact."""
+    return 3 if 10 * (before.misses + now.misses) <= before.attempts + now.attempts else 1
 
 
 def _misses_now(before: Tally, now: Tally) -> dict[int, float]:

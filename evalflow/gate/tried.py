@@ -41,6 +41,11 @@ class Tried:
         missed = [attempt for attempt in self.attempts if attempt.scores[scorer].missed]
         return bool(missed) and all(scorer_failed(attempt, scorer) for attempt in missed)
 
+    @property
+    def has_scorer_error(self) -> bool:
+        attempts = (*self.attempts, *self.extra)
+        return any(scorer_failed(each, scorer) for each in attempts for scorer in each.scores)
+
     def forgiving_scorer_errors(self) -> Self:
         """As it would be at best, had no scorer or judge failed."""
         return replace(

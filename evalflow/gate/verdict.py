@@ -37,7 +37,7 @@ class Gate:
     ) -> Verdict:
         """`whole` is false for a run of some cases only, where no other counts as removed."""
         verdict = self._apply(run, stopped, whole and not stopped)
-        if verdict.exit_code == 1 and any(summary.error for summary in verdict.scorers.values()):
+        if verdict.exit_code == 1 and any(tried.has_scorer_error for tried in run):
             at_best = self._apply([tried.forgiving_scorer_errors() for tried in run], None, whole)
             if at_best.exit_code != 1:
                 return verdict.model_copy(update={"exit_code": 3})

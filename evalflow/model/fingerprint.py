@@ -2,27 +2,28 @@
 
 They decide whether an old result may stand for a new one, so in doubt they change. A function
 counts with its source, defaults and closure, and with the helpers and constants that it names.
+What it writes to, such as a counter or a memo, is its notes and not its definition.
 Code in installed packages counts by name alone, so that an upgrade does not erase history.
 """
 
 import ast
 import dataclasses
 import hashlib
-import inspect
 import json
 import re
 import sys
 import sysconfig
-import textwrap
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
+from enum import Enum
 from functools import partial
-from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import Path, PurePath
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel
 
+from evalflow.model.source import WHOLE, bytecode, names, syntax, written
 from evalflow.model.values import to_jsonable
 
 _INSTALLED = (
@@ -75,6 +76,8 @@ class _Describer:
             return [self.describe(item) for item in value]
         if isinstance(value, Set):
             return to_jsonable(value)
+        if isinstance(value, Enum | PurePath):  # a path differs by checkout; its last part does not
+            return value.name
         if isinstance(value, re.Pattern):
             return [value.pattern, value.flags]
         if isinstance(value, partial):
@@ -86,40 +89,64 @@ class _Describer:
         if hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__)
         if isinstance(value, BaseModel):
-            return self.describe([type(value), dict(value)])
+            return self._instance(value, dict(value))
         if dataclasses.is_dataclass(value):
             fields = (field.name for field in dataclasses.fields(value) if field.compare)
-            return self.describe([type(value), {name: getattr(value, name) for name in fields}])
+            return self._instance(value, {name: getattr(value, name) for name in fields})
         if _is_users(type(value)):
-            return self.describe([type(value), getattr(value, "__dict__", None)])
+            return self._instance(value, getattr(value, "__dict__", {}))
         # A client or a model from a library: its state is not the scorer's definition.
         return type(value).__name__ if hasattr(value, "__dict__") else to_jsonable(value)
+
+    def _instance(self, value: Any, fields: Mapping[str, Any]) -> Any:
+        notes: set[object] = set()
+        for method in _methods(type(value)):
+            if method.__name__ not in ("__init__", "__post_init__"):
+                notes |= written(syntax(method.__code__))["self"]
+        return self.describe([type(value), _without(fields, notes)])
 
     def _class(self, kind: type) -> Any:
         if not _is_users(kind):
             return kind.__name__
-        methods = [item for item in vars(kind).values() if isinstance(item, FunctionType)]
         fields = [field.annotation for field in getattr(kind, "model_fields", {}).values()]
-        own = [method for method in methods if _is_users(method)]
-        return [_source(kind), self.describe([kind.__bases__, own, fields])]
+        tree = syntax(kind)
+        return [tree and ast.unparse(tree), self.describe([kind.__bases__, _methods(kind), fields])]
 
     def _function(self, function: FunctionType) -> Any:
-        closure = []
-        for cell in function.__closure__ or ():
+        code = function.__code__
+        used: dict[str, Any] = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not yet assigned
-                closure.append(cell.cell_contents)
+                used[name] = cell.cell_contents
         if not _is_users(function):
             if hasattr(function, "__wrapped__"):
                 return self.describe(function.__wrapped__)
-            return [function.__qualname__, self.describe(closure)]
-        names = set(_names(function.__code__))
-        used = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-        for name, module in list(used.items()):
-            if isinstance(module, ModuleType) and _is_users(module):
-                used[name] = {key: vars(module)[key] for key in sorted(names & vars(module).keys())}
-        defaults = [function.__defaults__, function.__kwdefaults__]
-        bound = [defaults, closure, dict(sorted(used.items()))]
-        return [_source(function.__code__) or _bytecode(function.__code__), self.describe(bound)]
+            return [function.__qualname__, self.describe(used)]
+        mentioned = sorted(set(names(code)))
+        used |= _among(function.__globals__, mentioned)
+        tree = syntax(code)
+        notes = written(tree)
+        for name, value in used.items():
+            is_module = isinstance(value, ModuleType) and _is_users(value)
+            used[name] = _without(
+                _among(vars(value), mentioned) if is_module else value, notes[name]
+            )
+        # Unparsed source has no comments or layout, and is the same on every Python version.
+        text = ast.unparse(tree) if tree else bytecode(code)
+        return [text, self.describe([function.__defaults__, function.__kwdefaults__, used])]
+
+
+def _among(namespace: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
+    return {name: namespace[name] for name in wanted if name in namespace}
+
+
+def _methods(kind: type) -> list[FunctionType]:
+    members = (member for base in kind.__mro__ if _is_users(base) for member in vars(base).values())
+    functions = (member for member in members if isinstance(member, FunctionType))
+    # Those that `dataclass` generates have no file, and differ between Python versions.
+    return [
+        each for each in functions if _is_users(each) and each.__code__.co_filename != "<string>"
+    ]
 
 
 def _is_users(code: Any) -> bool:
@@ -133,38 +160,11 @@ def _is_users(code: Any) -> bool:
     return not file.startswith((*_INSTALLED, "<frozen")) and "site-packages" not in file
 
 
-def _source(code: CodeType | type) -> str | None:
-    """The source without comments and layout, which is the same on every Python version."""
-    try:
-        if isinstance(code, CodeType) and code.co_name == "<lambda>":
-            return _lambda_source(code)
-        source = textwrap.dedent(inspect.getsource(code))
-    except (OSError, TypeError, SyntaxError):
+def _without(value: Any, parts: Set[object]) -> Any:
+    """The value less the parts that its function writes to."""
+    if not parts:
+        return value
+    if WHOLE in parts:
         return None
-    try:
-        return ast.unparse(ast.parse(source))
-    except SyntaxError:
-        return source
-
-
-def _lambda_source(code: CodeType) -> str | None:
-    # `getsource` gives whole lines, which may hold other lambdas and unrelated settings.
-    starts = {(line, column) for line, _, column, _ in code.co_positions()}
-    for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0]))):
-        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
-            parts = (part for part in ast.walk(node.body) if isinstance(part, ast.expr))
-            if any((part.lineno, part.col_offset) in starts for part in parts):
-                return ast.unparse(node)
-    return None
-
-
-def _bytecode(code: CodeType) -> list[Any]:
-    constants = [_bytecode(item) if isinstance(item, CodeType) else item for item in code.co_consts]
-    return [code.co_code.hex(), code.co_names, constants]
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+    items = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    return {key: item for key, item in items.items() if key not in parts}

@@ -1,0 +1,145 @@
+import json
+from collections import Counter
+from datetime import date
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from evalflow import LAST_GREEN, Allow, ConfigError, Reply, Usage, matches
+from evalflow.engine.history import approve
+
+CASES = [{"input": word, "expected_output": word} for word in "abcdef"]
+
+
+class Agent:
+    """Counts its calls, and errs or answers wrongly where it is told to."""
+
+    def __init__(self, cost=None):
+        self.calls, self.script, self.cost = Counter(), {}, cost
+
+    def __call__(self, word):
+        self.calls[word] += 1
+        acts = self.script.pop(word, "")
+        self.script[word] = acts[1:]
+        if acts[:1] == "!":
+            raise ValueError("down")
+        return Reply("wrong" if acts[:1] == "x" else word, usage=self.cost)
+
+
+def run(evaluation, **options):
+    return evaluation.run(quiet=True, check=False, **options)
+
+
+@pytest.mark.parametrize("url", [False, True])
+def test_a_spent_budget_stops_the_run_and_resume_finishes_it(evaluate, url):
+    agent = Agent(Usage(cost=0.25))
+    where = {"results_dir": f"memory://{uuid4()}"} if url else {}
+    evaluation = evaluate(CASES, subject=agent, budget=1, concurrency=1, **where)
+    first = run(evaluation)
+    assert (first.exit_code, first.complete, first.not_run) == (3, False, ["e", "f"])
+    assert "budget of $1 is spent" in first.stopped
+    second = run(evaluation, resume=True)
+    assert (second.passed, second.run_id, second.reused) == (True, first.run_id, 4)
+    assert (set(agent.calls.values()), second.subject_usage.cost) == ({1}, 1.5)
+
+
+def test_a_budget_with_an_unknown_price_stops_the_run(evaluate):
+    agent = Agent(Usage(input_tokens=9, model="home-made"))
+    assert "'home-made' is unknown" in run(evaluate(CASES, subject=agent, budget=1)).stopped
+
+
+def test_only_what_errored_or_was_edited_runs_again(evaluate):
+    agent, scored = Agent(), Counter()
+    agent.script = {"a": "!", "b": "x"}
+
+    def touchy(attempt):
+        scored[attempt.input] += 1
+        return None if (attempt.input, scored["c"]) == ("c", 1) else True
+
+    scorers = {"matches": matches(), "touchy": touchy, "edited": lambda a: True}
+    run(evaluate(CASES, subject=agent, scorers=scorers))
+    edited = [*CASES[:5], {"input": "f", "expected_output": "other"}]
+    scorers["edited"] = lambda a: False
+    report = run(evaluate(edited, subject=agent, scorers=scorers), resume=True)
+    assert agent.calls == Counter("aabcdeff")
+    assert scored == Counter("abccdeff")
+    assert [report.scorers[name].pass_ for name in scorers] == [4, 6, 0]
+
+
+def test_a_code_scorer_is_never_given_a_changed_output(evaluate):
+    calls = []
+
+    def subject(kind):
+        calls.append(kind)
+        return date(2026, 1, 2) if kind == "rebuilt" else {"day": date(2026, 1, 2)}
+
+    def has_year(attempt):
+        return (attempt.output if attempt.input == "rebuilt" else attempt.output["day"]).year > 0
+
+    data = [{"input": "rebuilt"}, {"input": "nested"}]
+    run(evaluate(data, subject=subject, scorers={"s": lambda a: None}))
+    assert run(evaluate(data, subject=subject, scorers={"s": has_year}), resume=True).passed
+    assert Counter(calls) == {"rebuilt": 1, "nested": 2}
+
+
+def test_a_torn_journal_line_is_run_again(evaluate):
+    agent = Agent()
+    evaluation = evaluate(CASES, subject=agent)
+    first = run(evaluation)
+    journal = Path(first.folder, "journal.jsonl")
+    lines = journal.read_text().splitlines()
+    torn = next(line for line in lines if json.loads(line).get("case") == "c")
+    journal.write_text("\n".join([line for line in lines if line != torn] + [torn[:50]]))
+    assert run(evaluation, resume=first.run_id).experiment == first.experiment
+    assert agent.calls - Counter("abcdef") == {"c": 1}
+
+
+def test_a_retry_of_the_flow_run_goes_on_where_it_was(evaluate):
+    agent = Agent()
+    agent.script = {"b": "!"}
+    report = evaluate(CASES, subject=agent).flow().with_options(retries=1)()
+    assert (report.passed, report.reused, agent.calls - Counter("abcdef")) == (True, 5, {"b": 1})
+
+
+def test_a_regression_stays_red_until_it_is_approved(evaluate, tmp_path):
+    agent = Agent()
+
+    def night(script="", data=CASES):
+        agent.script = {"a": script}
+        fresh_disk = tmp_path / uuid4().hex
+        limits = {"compare": LAST_GREEN, "allow": {"matches": Allow(miss=6)}}
+        return run(evaluate(data, subject=agent, results_dir=fresh_disk, **limits))
+
+    assert "drops are not gated" in night().warnings[0]
+    red, still_red = night("x"), night("x")
+    assert red.violations == still_red.violations == ["matches: 1 dropped, 0 allowed"]
+    assert (still_red.trend.failing[0].run_id, len(still_red.trend.runs)) == (red.run_id, 3)
+    approve(still_red.run_id, None)
+    green = night("x")
+    assert (green.passed, green.baseline) == (True, f"last green run {still_red.run_id}")
+
+
+def test_a_partial_or_inconclusive_run_is_never_the_baseline(evaluate):
+    agent = Agent()
+    evaluation = evaluate(CASES, subject=agent, compare=LAST_GREEN)
+    whole, partial = run(evaluation), evaluation.flow()(limit=1)
+    agent.script = dict.fromkeys("abcdef", "!")
+    outage = run(evaluation)
+    assert outage.baseline == f"last green run {whole.run_id}"
+    for refused, why in ((partial, "was filtered"), (outage, "gave no verdict")):
+        with pytest.raises(ConfigError, match=why):
+            approve(refused.run_id, None)
+
+
+def test_confirm_clears_a_flake_and_counts_a_break(evaluate):
+    agent = Agent()
+    evaluation = evaluate(CASES, subject=agent, compare=LAST_GREEN, confirm=3)
+    run(evaluation)
+    agent.script = {"a": "xx", "b": "xxxx"}
+    report = run(evaluation)
+    assert (report.scorers["matches"].flaky, report.scorers["matches"].broke) == (["a"], ["b"])
+    assert [len(case.extra_attempts) for case in report.cases] == [2, 3, 0, 0, 0, 0]
+    calls = agent.calls.total()
+    assert run(evaluation, resume=True).evidence == report.evidence
+    assert agent.calls.total() == calls

@@ -1,0 +1,117 @@
+from itertools import combinations
+
+import pytest
+
+from benchmarks.gate import measure
+from evalflow import Allow
+from evalflow.gate import trend
+from evalflow.gate.history import normal_runs
+from evalflow.gate.statistics import Tally, wilson, worse_by_chance
+from evalflow.model.experiment import Fingerprints
+from tests.support.gating import decide, gate_for, past, run_of, tried
+
+STEADY = [past({"x": "P", "y": "P"})] * 10
+UNEVEN = [past({"x": letter, "y": "P"}) for letter in "PFPFPFPFPF"]
+LOOSE = {"a": Allow(miss=99)}
+
+
+def outcome(first, extra, history, **limits):
+    run = run_of({"x": tried("x", first, extra), "y": "P"})
+    gate = gate_for(run, history=history, **{"confirm": 5} | limits)
+    return gate.to_confirm(run), gate.decide(run)
+
+
+def test_fisher_agrees_with_counting_every_arrangement():
+    before, now = Tally(5, 6), Tally(1, 4)
+    arrangements = list(combinations(range(10), before.misses + now.misses))
+    as_bad = [each for each in arrangements if sum(at >= 6 for at in each) >= now.misses]
+    assert worse_by_chance([(before, now)]) == pytest.approx(len(as_bad) / len(arrangements))
+
+
+def test_wilson():
+    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson(0, 0) is None
+
+
+def test_a_drop_is_run_again_until_it_is_significant():
+    assert outcome("F", "F", STEADY)[0] == {"x": ["a"]}
+    due, verdict = outcome("F", "F F", STEADY)
+    assert not due
+    assert verdict.scorers["a"].broke == ["x"]
+    assert verdict.evidence[0].p_value == pytest.approx(1 / 286)
+
+
+def test_a_drop_that_passes_again_is_flaky_and_no_miss():
+    due, verdict = outcome("F", "P", STEADY)
+    assert (due, verdict.passed, verdict.scorers["a"].flaky) == ({}, True, ["x"])
+    assert verdict.pass_rate == 0.5
+
+
+def test_must_holds_for_a_flaky_case():
+    cases = {"x": tried("x", "F", "P", must=["a"]), "y": "P"}
+    assert not decide(cases, history=STEADY, confirm=5).passed
+
+
+def test_an_uneven_case_is_no_drop_but_still_a_miss():
+    assert outcome("F", "F F F F F", UNEVEN, allow=LOOSE)[1].passed
+    assert outcome("F", "F F F F F", UNEVEN)[1].violations == ["a: 1 missed, 0 allowed"]
+
+
+def test_with_little_history_a_drop_counts_when_every_extra_attempt_fails():
+    assert outcome("F", "F F F F", STEADY[:1])[0]
+    verdict = outcome("F", "F F F F F", STEADY[:1], allow=LOOSE)[1]
+    assert (verdict.exit_code, verdict.evidence[0].p_value) == (1, None)
+
+
+@pytest.mark.parametrize(("extra", "code"), [("C C C C C", 1), ("S S S S S", 1), ("E E E E E", 3)])
+def test_extra_attempts_without_a_result_clear_nothing(extra, code):
+    assert outcome("F", extra, UNEVEN, allow=LOOSE)[1].exit_code == code
+
+
+def test_a_scorers_fault_or_an_outage_is_not_run_again():
+    assert not outcome("E", "", STEADY)[0]
+    run = run_of({"x": "C", "y": "C"})
+    assert not gate_for(run, history=STEADY, confirm=5).to_confirm(run)
+
+
+def test_a_case_that_flaked_last_night_can_still_drop():
+    flaked = past({"x": tried("x", "F", "P"), "y": "P"}, history=STEADY, confirm=5)
+    verdict = outcome("F", "F F F F F", [flaked, *STEADY], allow=LOOSE)[1]
+    assert verdict.scorers["a"].broke == ["x"]
+
+
+def test_history_is_of_green_runs_since_the_last_approval():
+    red, partial = past({"x": "F"}, passed=False), past({"x": "F"}, complete=False)
+    approved = past({"x": "F"}, passed=False, approved=True)
+    assert normal_runs([red, partial, *STEADY, *STEADY]) == STEADY
+    assert normal_runs([STEADY[0], approved, *STEADY]) == [STEADY[0], approved]
+
+
+def test_history_of_an_edited_case_does_not_count():
+    history = [past({"x": "P", "y": "P"}, fingerprints=Fingerprints(cases={"x": "old"}))] * 10
+    verdict = outcome("F", "P", history, fingerprints=Fingerprints(cases={"x": "new"}))[1]
+    assert verdict.evidence[0].history_attempts == 0
+
+
+@pytest.mark.parametrize(("flakes", "kinds"), [(2, []), (8, ["decline"])])
+def test_many_small_drops_are_a_decline(flakes, kinds):
+    history = [past({str(n): "P" for n in range(50)})] * 10
+    cases = {str(n): tried(str(n), "F", "P") if n < flakes else "P" for n in range(50)}
+    assert [each.kind for each in decide(cases, history=history, confirm=9).breaches] == kinds
+
+
+def test_trend():
+    nights = zip("FFPPP", "PFPFP", "FFFFF", strict=True)
+    history = [past({"x": x, "y": y, "z": z}, run_id=str(n)) for n, (x, y, z) in enumerate(nights)]
+    found = trend([past({"x": "P"}, complete=False), *history])
+    assert [(f.case, f.run_id, f.runs, f.ever_passed) for f in found.failing] == [
+        ("x", "1", 2, True),
+        ("z", "4", 5, False),
+    ]
+    assert [(f.case, f.flips) for f in found.flakiest] == [("y", 4)]
+
+
+def test_the_simulation_tells_the_gates_apart():
+    results = measure(trials=8)
+    assert results["confirm=10", "one steady case broken"][0] == 1
+    assert results["confirm=10", "unchanged"][0] < 0.3 < results["plain drop gate", "unchanged"][0]

@@ -1,0 +1,90 @@
+import textwrap
+from itertools import count
+
+import pytest
+
+from evalflow.model.fingerprint import fingerprint
+
+SOURCE = """
+import re
+from functools import partial
+from evalflow import mentions
+
+BANNED = ["sorry"]
+PATTERN = re.compile("a+")
+STATE = {"calls": 0, "bar": 5}
+seen = []
+unrelated = 1
+
+def helper(text, most=10):
+    return len(text) < most
+
+class Rule:
+    def __init__(self, limit):
+        self.limit, self.calls = limit, 0
+
+    def __call__(self, text):
+        self.calls += 1
+        return len(text) != self.limit
+
+def make(word, rule=Rule(3)):
+    def scorer(text):
+        seen.append(text)  # a note
+        STATE["calls"] += 1
+        return helper(text) and rule(text) and word not in BANNED and PATTERN and STATE["bar"]
+    return scorer
+
+scorers = [make("x"), lambda a: a > 1, partial(helper, most=7), mentions(["refund"])]; lambda: 2
+"""
+numbers = count()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(source):
+        path = tmp_path / f"module{next(numbers)}.py"
+        path.write_text(textwrap.dedent(source))
+        namespace = {"__name__": "module"}
+        exec(compile(source, path, "exec"), namespace)
+        return namespace["scorers"]
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"sorry"', '"regret"'),
+        ("a+", "b+"),
+        ('"bar": 5', '"bar": 6'),
+        ("< most", "<= most"),
+        ("most=10", "most=11"),
+        ("!= self.limit", "> self.limit"),
+        ("Rule(3)", "Rule(4)"),
+        ('make("x")', 'make("y")'),
+        ("a > 1", "a > 2"),
+        ("most=7", "most=8"),
+        ('"refund"', '"return"'),
+    ],
+)
+def test_an_edit_that_could_change_a_score_changes_it(load, old, new):
+    assert fingerprint(load(SOURCE)) != fingerprint(load(SOURCE.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("# a note", ""), ("unrelated = 1", "\n\nunrelated = 2"), ("lambda: 2", "lambda: 3")],
+)
+def test_other_edits_do_not(load, old, new):
+    assert fingerprint(load(SOURCE)) == fingerprint(load(SOURCE.replace(old, new)))
+
+
+def test_being_called_does_not(load):
+    scorers = load(SOURCE)
+    before = fingerprint(scorers)
+    scorers[0]("text")
+    assert fingerprint(scorers) == before
+
+
+def test_code_without_source_still_counts():
+    assert fingerprint(eval("lambda a: a == 1")) != fingerprint(eval("lambda a: a == 2"))
