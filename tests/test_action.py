@@ -93,10 +93,10 @@ def test_a_failed_run_keeps_its_exit_code_summary_and_reports(job):
     assert "noise" in done.stdout
     assert "noise" not in job.read("summary")
     reports = Path(job.outputs["reports"])
-    assert set(os.listdir(reports)) == {"report.json", "report.html", "report.md", "junit.xml"}
-    assert [case["name"] for case in json.loads(job.read(reports / "report.json"))["cases"]] == [
-        "-odd name"
-    ]
+    written = {file.name for file in reports.iterdir()}
+    assert written == {"report.json", "report.html", "report.md", "junit.xml"}
+    (case,) = json.loads(job.read(reports / "report.json"))["cases"]
+    assert case["name"] == "-odd name"
     assert "<failure" in job.read("out/junit.xml")
     assert UPLOAD["if"].startswith("always()")
 
@@ -131,11 +131,8 @@ def test_every_input_arrives_as_one_untouched_argument(job):
     job.stand_in("evalflow")
     job.run(RUN, **dict.fromkeys(plain, text), target=text, no_cache="true", dry_run="true")
 
-    assert set(job.call[6:-2]) == {
-        *(f"--{name}={text}" for name in plain),
-        "--no-cache",
-        "--dry-run",
-    }
+    flags = {f"--{name}={text}" for name in plain}
+    assert set(job.call[6:-2]) == {*flags, "--no-cache", "--dry-run"}
     assert job.call[-2:] == ["--", text]
     assert not (job.folder / "touched").exists()
     assert not any("${{" in step["run"] for step in (INSTALL, RUN))

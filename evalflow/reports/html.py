@@ -24,7 +24,7 @@ _FILTERS: list[Callable[..., object]] = [
     *(notes.confirmed, notes.flakiest, notes.flaky, notes.standing, notes.streaks),
     *(attempts.marked_steps, attempts.provenance, attempts.retrieval, attempts.telling_attempt),
     *(figures.axis_floor, figures.categories, figures.latency),
-    *(compare, limits, values.as_text),
+    *(compare, limits),
 ]
 
 

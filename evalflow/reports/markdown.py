@@ -1,7 +1,8 @@
 """The run as a pull request comment, a job summary and Prefect's report artifact.
 
 Escapes do not stop GitHub from making mentions, links and emoji, so whatever is not a plain word
-goes into a code span, where no renderer looks.
+goes into a code span, where no renderer looks. No span is set in bold, because some renderers let
+stars inside a span end the bold around it, and then read the rest of the span as Markdown.
 """
 
 import re
@@ -25,11 +26,12 @@ _LONGEST_COMMAND = 1_500
 def markdown(run: RunRecord) -> str:
     """Each list has its own share of the 65,536 characters that a comment may hold."""
     digest, mixed = Digest(run), flaky(run)
+    icon = _ICONS[digest.tone]
     blocks = [
-        f"## {_ICONS[digest.tone]} {digest.verdict}: {_name(run.name)}",
+        f"## {icon} {digest.verdict}: {_name(run.name)}",
         digest.tally.replace("<", "&lt;"),
-        *(f"**{_prose(caveat)}**" for caveat in digest.caveats),
-        _fit((f"- **{_prose(line(text))}**" for text in run.violations), len(run.violations)),
+        *(f"{_ICONS['warn']} {_prose(caveat)}" for caveat in digest.caveats),
+        _fit((f"- {icon} {_prose(line(text))}" for text in run.violations), len(run.violations)),
         *_section(
             "Missed, within the limits" if run.passed else "What failed",
             (_case(digest, case) for case in digest.wrong[:25]),
@@ -72,7 +74,7 @@ def _fit(items: Iterable[str], total: int, room: int = 3_000) -> str:
 
 
 def _case(digest: Digest, case: CaseResult) -> str:
-    rows = [f"- **{_name(case.name)}**"]
+    rows = [f"- {_name(case.name)}"]
     misses = digest.misses(case)
     for miss in misses[:5]:
         rows.append(f"  - {_name(miss.scorer)} **{', '.join(miss.marks)}**: {_prose(miss.reason)}")

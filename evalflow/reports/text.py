@@ -118,7 +118,8 @@ def dollars(cost: float | None) -> str:
 
 def spending(usage: Usage) -> str:
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    return f"{tokens}, cost {dollars(usage.cost)}"
+    cost = f"cost {dollars(usage.cost)}"
+    return f"{tokens}, {cost}" if usage.input_tokens or usage.output_tokens else cost
 
 
 def moment(time: datetime) -> str:

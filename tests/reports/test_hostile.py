@@ -85,6 +85,8 @@ def outline(markdown):
     """The blocks of a document, the kinds of inline token in it, and the text outside code."""
     blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown)
     inline = [token for block in blocks for token in block.children or ()]
+    kinds = " ".join(token.type for token in inline)
+    assert kinds.count("strong_open") == kinds.count("strong_open text strong_close")
     bare = " ".join(token.content for token in inline if token.type == "text")
     return [block.type for block in blocks], {token.type for token in inline}, bare
 
