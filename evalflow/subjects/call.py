@@ -62,4 +62,4 @@ def ordinary(error: BaseException) -> Exception:
     else:
         aborted = Aborted(f"the code raised {describe(error)}")
     aborted.__cause__ = error
-    return aborted
+    return aborted.with_traceback(error.__traceback__)

@@ -1,6 +1,7 @@
 """What a user's callable accepts, as far as can be told without calling it."""
 
 import inspect
+from types import FunctionType, MethodType
 from typing import Any
 
 from evalflow.subjects.tracing import traced_function
@@ -11,7 +12,7 @@ def accepts(fn: Any, count: int) -> bool:
     if not callable(fn):
         return False
     # An unknown decorator may supply some of the arguments of the function that it wraps.
-    follow = not inspect.isroutine(fn) or traced_function(fn) is not None
+    follow = not isinstance(fn, FunctionType | MethodType) or traced_function(fn) is not None
     try:
         inspect.signature(fn, follow_wrapped=follow).bind(*[None] * count)
     except TypeError:

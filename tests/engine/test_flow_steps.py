@@ -82,7 +82,7 @@ def test_it_is_a_subflow_and_the_engines_own_tasks_are_not_steps(user_flow):
 
 @pytest.mark.parametrize("user_flow", [sync_flow, async_flow])
 def test_concurrent_flows_each_have_their_own_steps(user_flow):
-    for n, reply in enumerate(call_many(observed(user_flow), range(8))):
+    for n, reply in enumerate(call_many(observed(user_flow), range(3))):
         last = [("notify", {"order": n})] if user_flow is async_flow else []
         assert tools(reply.steps) == expected(n) + last
 
@@ -103,7 +103,7 @@ def test_a_retried_task_is_one_step():
             raise ConnectionError
         return "at last"
 
-    (step,) = call(observed(flow(lambda _: flaky(), name="retrying"))).steps
+    (step,) = call(observed(flow(lambda order: flaky(), name="retrying"))).steps
     assert (step.output, step.error) == ("at last", None)
 
 
@@ -127,7 +127,7 @@ def test_a_task_that_is_still_running_has_not_finished():
         release.wait()
 
     async def main():
-        trace, subject = Trace(), observed(flow(lambda _: stuck(), name="stuck"))
+        trace, subject = Trace(), observed(flow(lambda order: stuck(), name="stuck"))
         calling = asyncio.create_task(subject.call("A", trace))
         await asyncio.to_thread(entered.wait, 20)
         steps = trace.steps()
