@@ -1,0 +1,96 @@
+"""How well a judge agrees with people, on a folder of labelled sets.
+
+    python -m benchmarks.judges FOLDER --judge overlap
+
+A set is a JSONL file of recorded rows, with `faithful` or `correct` among their `labels`.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from evalflow import Case, ConfigError, Evaluation, correctness, faithfulness, load_cases
+from evalflow.judges import Judge, balanced_accuracy, kappa
+from evalflow.judges.named import named_judge
+
+SCORERS = {"faithful": faithfulness, "correct": correctness}
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    label: str
+    statuses: Counter[str]
+    balanced_accuracy: float
+    kappa: float
+
+
+def labelled_sets(folder: Path) -> Iterator[tuple[str, str, list[Case]]]:
+    """Each file's name, with a label and the cases that have it."""
+    for path in sorted(folder.glob("*.jsonl")):
+        cases = load_cases(path)
+        for label in SCORERS:
+            labelled = [case for case in cases if label in case.labels]
+            if len({case.labels[label] for case in labelled}) == 1:
+                raise ConfigError(f"{path} needs rows with `{label}` true and rows with it false.")
+            if labelled:
+                yield path.stem, label, labelled
+
+
+def measure(name: str, label: str, cases: Sequence[Case], judge: Judge, results: str) -> Result:
+    report = Evaluation(
+        name=f"judge-benchmark-{name}",
+        data=cases,
+        scorers={label: SCORERS[label]()},
+        judge=judge,
+        results_dir=results,
+    ).run(quiet=True, check=False)
+    scores = {case.name: case.scores[label] for case in report.cases}
+    errors = [score.explanation for score in scores.values() if score.status == "error"]
+    # An error read as a "no" would be right on every bad row.
+    if errors or not report.complete:
+        sys.exit(f"{name}: not every row was judged: {report.stopped or errors[0]}")
+    pairs = [(scores[case.name].passed, case.labels[label]) for case in cases]
+    statuses = Counter(score.status for score in scores.values())
+    return Result(name, label, statuses, balanced_accuracy(pairs), kappa(pairs))
+
+
+def table(results: Sequence[Result]) -> str:
+    lines = [
+        "| set | label | rows | unsure | skipped | balanced accuracy | kappa |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
+    lines += (
+        f"| {one.name} | {one.label} | {one.statuses.total()} | {one.statuses['unsure']} "
+        f"| {one.statuses['skip']} | {one.balanced_accuracy:.3f} | {one.kappa:.3f} |"
+        for one in results
+    )
+    accuracy = fmean(one.balanced_accuracy for one in results)
+    lines.append(f"| mean | | | | | {accuracy:.3f} | {fmean(one.kappa for one in results):.3f} |")
+    return "\n".join(lines)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--judge", choices=["overlap", "local", "claude", "jev"], default="overlap")
+    parser.add_argument("--judge-model")
+    args = parser.parse_args(argv)
+    try:
+        judge = named_judge(args.judge, args.judge_model)
+        sets = list(labelled_sets(args.folder))
+        if not sets:
+            raise ConfigError(f"No .jsonl file in {args.folder} has the labels {list(SCORERS)}.")
+        with tempfile.TemporaryDirectory() as results:
+            print(table([measure(*labelled, judge, results) for labelled in sets]))
+    except ConfigError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()
