@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from itertools import pairwise
 from typing import TextIO
@@ -20,6 +22,8 @@ from evalflow.reports.text import visible
 
 NOTHING_RAN = 2
 NO_VERDICT = 3
+
+_EXIT_PATIENCE = 0.8
 
 
 def dispatch(app: App, words: list[str]) -> int:
@@ -90,3 +94,26 @@ def _sigterm_as_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def exit_despite_stuck_threads(code: int) -> None:
+    """Python waits at exit for a thread pool's threads, where a timed-out call may sit for ever."""
+
+    def watch() -> None:
+        while not _python_is_exiting():
+            time.sleep(0.1)
+        time.sleep(_EXIT_PATIENCE)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _python_is_exiting() -> bool:
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(int)
+    except RuntimeError:
+        return True
+    return False

@@ -1,12 +1,14 @@
 """The commands that run an evaluation."""
 
 import json
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Literal, TextIO
 
+from evalflow.cli.ending import exit_despite_stuck_threads
 from evalflow.cli.flags import Format, JudgeName, Out, RunFlags
 from evalflow.engine import Run, check_server, execute
 from evalflow.engine.calibrating import calibrate as run_calibration
@@ -139,10 +141,14 @@ def print_report(report: Report, format: Format, out: TextIO) -> None:
 def _carry_out(plan: Plan, flags: RunFlags, out: TextIO) -> int:
     if flags.dry_run:
         return _dry_run(plan, flags.output, out)
+    run = Run(plan)
     with nullcontext() if flags.quiet else progress_bar() as progress:
-        report = execute(Run(plan), progress)
+        report = execute(run, progress)
     if flags.output != "text" or not flags.quiet:
         print_report(report, flags.output, out)
+    out.flush()
+    if run.abandoned_calls and sys.stderr is sys.__stderr__:  # not when called within a test
+        exit_despite_stuck_threads(report.exit_code)
     return report.exit_code
 
 

@@ -76,7 +76,8 @@ class AttemptWork(Work):
 
     def worth_retrying(self) -> bool:
         stall = self._trace.stall
-        return super().worth_retrying() or (stall is not None and not stall.own)
+        held_up = stall is not None and not stall.own
+        return held_up or (self.tries <= self.run.plan.retries and super().worth_retrying())
 
     async def before_retry(self) -> None:
         await super().before_retry()

@@ -4,6 +4,7 @@ With the server gone, each queued event holds up the process's exit for several 
 tests/engine/test_faults.py fails if what this relies on changes.
 """
 
+import asyncio
 import queue
 from concurrent.futures import wait
 from contextlib import suppress
@@ -23,9 +24,12 @@ def flush_senders(seconds: float) -> None:
     tasks = [sender._task for sender in senders]  # stopping forgets them
     wait([sender._drain() for sender in senders], timeout=seconds)
     drop_unsent()
-    for sender, task in zip(senders, tasks, strict=True):
-        if task is not None and not sender._done_event.is_set():
-            sender._loop.call_soon_threadsafe(_end, sender, task)
+    stuck = [
+        asyncio.run_coroutine_threadsafe(_end(sender, task), sender._loop)
+        for sender, task in zip(senders, tasks, strict=True)
+        if task is not None and not sender._done_event.is_set()
+    ]
+    wait(stuck, timeout=0.3)
 
 
 def drop_unsent() -> None:
@@ -38,9 +42,11 @@ def drop_unsent() -> None:
             sender._queue.task_done()
 
 
-def _end(sender: Any, task: Any) -> None:
-    task.cancel()
+async def _end(sender: Any, task: "asyncio.Task[None]") -> None:
     sender._done_event.set()
+    while not task.done():  # closing its connection is another wait
+        task.cancel()
+        await asyncio.wait([task], timeout=0.02)
 
 
 def _senders() -> list[Any]:

@@ -7,6 +7,12 @@ from contextlib import ExitStack, contextmanager
 from prefect.settings import get_current_settings
 
 TASK_NAMES = ("attempt", "score", "ask-judge", "gate")
+_CHATTY = ("prefect", "EventsWorker", "APILogWorker", "distributed")
+_for_good = ExitStack()
+
+
+def quiet_for_good() -> None:
+    _for_good.enter_context(quiet_prefect())
 
 
 @contextmanager
@@ -15,7 +21,7 @@ def quiet_prefect() -> Iterator[None]:
 
     # Each call has filters of its own, so that runs can overlap.
     def not_prefects(record: logging.LogRecord) -> bool:
-        return not record.name.startswith(("prefect", "EventsWorker", "APILogWorker"))
+        return not record.name.startswith(_CHATTY)
 
     def not_task_routine(record: logging.LogRecord) -> bool:
         # A line for each of our task runs would cost a third as much as running it.
@@ -27,6 +33,9 @@ def quiet_prefect() -> Iterator[None]:
             for handler in consoles:
                 handler.addFilter(not_prefects)
                 undo.callback(handler.removeFilter, not_prefects)
+            if logging.raiseExceptions:  # or each log that a dead server misses is printed
+                logging.raiseExceptions = False
+                undo.callback(setattr, logging, "raiseExceptions", True)
             tasks = logging.getLogger("prefect.task_runs")
             tasks.addFilter(not_task_routine)
             undo.callback(tasks.removeFilter, not_task_routine)

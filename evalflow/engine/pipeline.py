@@ -59,7 +59,10 @@ class Pipeline:
         plan = self._plan = run.plan
         self._run, self._records, self._subflows = run, records, subflows
         self._subject = plan.subject and observe_flow(plan.subject)
-        self._attempt_task = make_task("attempt", timeout=plan.timeout, retries=plan.retries)
+        # Even with no retries, a case that another case held up gets one more try.
+        self._attempt_task = make_task(
+            "attempt", timeout=plan.timeout, retries=max(plan.retries, 1)
+        )
         self._score_task = make_task("score", timeout=plan.timeout, retries=plan.retries)
         self._lines = {judge: Line(run, records, judge, shards) for judge in plan.judges}
         self._throttle = Throttle(plan.throttle if plan.subject else 0)

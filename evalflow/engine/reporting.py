@@ -61,7 +61,7 @@ class Reporter:
             complete=plan.complete and not run.stopped,
             stopped=run.stopped,
             not_run=[each.case.name for each in plan.cases if each.case.name not in names],
-            selection=shlex.join(plan.selection) or None,
+            selection=plan.redact(shlex.join(plan.selection)) or None,
             baseline=self.past.baseline_name and plan.redact(self.past.baseline_name),
             repeats=max(len(each.jobs) for each in plan.cases),
             reused=run.reused,
@@ -159,6 +159,8 @@ def _saved(case: CaseResult, saver: Saver) -> CaseResult:
             "input": saver.value(case.input),
             "expected_output": saver.value(case.expected_output),
             "expected_steps": saver.steps(case.expected_steps),
+            "category": case.category and saver.text(case.category),
+            "tags": saver.texts(case.tags),
             "relevant_refs": saver.texts(case.relevant_refs),
         }
     )

@@ -24,7 +24,7 @@ class Run:
         self.saver = Saver(plan.redact)
         self.ledger = Ledger()
         self.journal: Journal | None = None
-        self.warnings = list(plan.warnings)
+        self.warnings = [plan.redact(warning) for warning in plan.warnings]
         self.reused = 0
         self.done = 0
         self.total = sum(len(planned.jobs) for planned in plan.cases)
@@ -37,6 +37,7 @@ class Run:
         self.signal: BaseException | None = None
         """What interrupted the waiting thread, for a caller to raise again."""
         self.server_gone = False
+        self.timeouts = 0
         self.timings: dict[str, float] = {}
         """Each case's seconds in earlier runs."""
         self.report: Report | None = None
@@ -48,6 +49,11 @@ class Run:
     @property
     def interrupted(self) -> bool:
         return self.interruption.done()
+
+    @property
+    def abandoned_calls(self) -> bool:
+        """Some of the user's code may still be running."""
+        return self.interrupted or self.timeouts > 0
 
     def stop(self, why: str) -> None:
         """Start nothing more. What is in flight has been paid for, so it finishes."""

@@ -99,7 +99,10 @@ def become_lasting_server(port: int) -> NoReturn:
     except (OSError, OverflowError) as error:
         raise ConfigError(f"Cannot listen on port {port} ({error}); try another --port.") from None
     ServerProcess("prepare").finish()
-    settings = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+    # The UI calls port 4200 unless it is told otherwise.
+    settings = dict.fromkeys(
+        ["PREFECT_API_URL", "PREFECT_UI_API_URL"], f"http://127.0.0.1:{port}/api"
+    )
     command = ["-P", "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     os.execve(sys.executable, [sys.executable, *command], BATCHING | os.environ | settings)
 

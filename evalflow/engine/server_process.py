@@ -101,10 +101,23 @@ def _revision(database: Path) -> str | None:
             return None
 
 
+def _queue_for_writes(
+    _connection: object, _cursor: object, statement: str, parameters: object, *_: object
+) -> tuple[str, object]:
+    """A transaction that reads and then writes fails at once if another wrote in between, and its
+    client then waits seconds to try again. One that asks to write from the start waits its turn.
+    """
+    return "BEGIN IMMEDIATE" if statement == "BEGIN DEFERRED" else statement, parameters
+
+
 async def _serve() -> None:
+    import sqlalchemy
     import uvicorn
     from prefect.server.api.server import create_app
 
+    sqlalchemy.event.listen(
+        sqlalchemy.Engine, "before_cursor_execute", _queue_for_writes, retval=True
+    )
     listener = socket.create_server(("127.0.0.1", 0))
     app = create_app(ephemeral=True, final=True)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))

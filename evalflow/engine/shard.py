@@ -1,6 +1,7 @@
 """One shard on a Dask worker. It imports the evaluation again and runs it as a local run would."""
 
 import asyncio
+import pickle
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
@@ -61,8 +62,9 @@ class News(BaseModel):
     reused: int
 
 
-def run_shard(number: int, shard: Shard) -> str:
-    """Returns the shard's last news, with every entry. `number` names the task run."""
+def run_shard(number: int, pickled: bytes) -> str:
+    """Returns the last news, with every entry. Prefect would walk a `Shard` that came as it is."""
+    shard: Shard = pickle.loads(pickled)
     work = _ShardWork(shard)
     flow = Flow(
         _body,

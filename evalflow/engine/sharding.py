@@ -6,6 +6,7 @@ and runs one again if its worker dies.
 
 import asyncio
 import logging
+import pickle
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
@@ -15,8 +16,8 @@ from uuid import UUID, uuid4
 
 from prefect import Flow, Task, get_client
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterParentFlowRunId
 from prefect.states import Crashed
-from prefect.utilities.annotations import quote
 
 from evalflow.engine.run import Run
 from evalflow.engine.shard import News, Shard, run_shard
@@ -27,6 +28,11 @@ from evalflow.store.journal import parse_entry
 from evalflow.store.runs import RunFolder
 
 _WORKER_WAIT = 60
+# Local workers share the user's terminal.
+_QUIET_WORKER = """
+import evalflow.engine.shard
+evalflow.engine.logs.quiet_for_good()
+"""
 
 
 async def run_shards(run: Run, folder: RunFolder, jobs: Sequence[Job]) -> None:
@@ -51,22 +57,14 @@ class _Driver:
         self.abandoned = False
 
     def drive(self) -> None:
-        from distributed import Client, LocalCluster
+        from distributed import Client
         from prefect_dask.task_runners import DaskTaskRunner
 
         where = self._run.plan.options.dask
         assert where is not None
         with ExitStack() as stack:
             if where.isdecimal():
-                cluster = LocalCluster(  # type: ignore[no-untyped-call]
-                    n_workers=int(where),
-                    threads_per_worker=1,
-                    host="127.0.0.1",
-                    dashboard_address=None,
-                    memory_limit=0,
-                    silence_logs=logging.CRITICAL,
-                )
-                where = stack.enter_context(cluster).scheduler_address
+                where = stack.enter_context(_local_cluster(int(where))).scheduler_address
             self._client: Any = stack.enter_context(Client(where, set_as_default=False))  # type: ignore[no-untyped-call]
             self._client.wait_for_workers(1, timeout=_WORKER_WAIT)
             self._client.subscribe_topic(self._topic, self._on_event)
@@ -91,7 +89,7 @@ class _Driver:
             persist_result=False,
             retries=0,
         )
-        futures = [task.submit(shard.number, quote(shard)) for shard in self._shards()]
+        futures = [task.submit(shard.number, pickle.dumps(shard)) for shard in self._shards()]
         stop: Any = Event(self._topic, client=self._client)  # type: ignore[no-untyped-call]
         for future in futures:
             while not future.wrapped_future.done():
@@ -157,12 +155,32 @@ class _Driver:
 _driver: ContextVar[_Driver] = ContextVar("evalflow_driver")
 
 
+def _local_cluster(workers: int) -> Any:
+    from distributed import LocalCluster
+
+    return LocalCluster(  # type: ignore[no-untyped-call]
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+        preload=[_QUIET_WORKER],
+    )
+
+
 def _submit_shards() -> None:
     _driver.get().submit()
 
 
 async def _crash(flow_runs: set[str]) -> None:
-    """A dead worker cannot end its own flow run."""
+    """A dead worker cannot end its own flow runs."""
     async with get_client() as client, asyncio.timeout(10):
         for flow_run in flow_runs:
-            await client.set_flow_run_state(UUID(flow_run), Crashed(message="Its worker died."))
+            below = FlowRunFilter(
+                parent_flow_run_id=FlowRunFilterParentFlowRunId(any_=[UUID(flow_run)])
+            )
+            judges = await client.read_flow_runs(flow_run_filter=below)
+            for each in (UUID(flow_run), *(judge.id for judge in judges)):
+                await client.set_flow_run_state(each, Crashed(message="Its worker died."))

@@ -73,8 +73,7 @@ def make_task(name: str, *, timeout: float | None = None, retries: int = 0) -> T
     )
 
 
-async def run_task(task: Task[[], Any], work: Work, records: Records) -> bool:
-    """Run the work as a task run. False if its last try ran out of time."""
+async def run_task(task: Task[[], Any], work: Work, records: Records) -> None:
     token = _work.set(work)
     try:
         state: State[Any] = await task(return_state=True)  # type: ignore[misc]
@@ -82,10 +81,10 @@ async def run_task(task: Task[[], Any], work: Work, records: Records) -> bool:
         _work.reset(token)
     records.sent += 1
     if state.name == "TimedOut":
+        work.run.timeouts += 1
         get_run_logger().error("%s: %s", work.label, state.message)
     elif state.name == "Failed":  # a fault in evalflow itself, since `perform` catches users'
         await state.aresult()
-    return state.name != "TimedOut"
 
 
 async def _perform() -> State[Any]:

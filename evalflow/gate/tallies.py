@@ -59,6 +59,8 @@ def _over_limits(scorer: str, summary: ScorerSummary, misses: list[str]) -> Iter
     if len(summary.broke) > summary.allowed_drops:
         message = f"{scorer}: {len(summary.broke)} dropped, {summary.allowed_drops} allowed"
         yield Breach(kind="drop", scorer=scorer, message=message, cases=summary.broke)
+        if misses == summary.broke:  # the same cases again would say nothing new
+            return
     if summary.allowed_misses is not None and len(misses) > summary.allowed_misses:
         message = f"{scorer}: {len(misses)} missed, {summary.allowed_misses} allowed"
         yield Breach(kind="miss", scorer=scorer, message=message, cases=misses)

@@ -52,7 +52,7 @@ class FunctionJudge(Judge):
         self._usage = Usage(cost=cost)
         self._code: str | None = None
 
-    def prepare(self) -> None:
+    def check(self) -> None:
         # Taken once a run: a function that keeps notes as it works is still the same judge.
         self._code = fingerprint(self._fn)
 

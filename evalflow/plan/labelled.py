@@ -1,10 +1,9 @@
 """The part of an evaluation that calibration runs."""
 
-import copy
 from dataclasses import replace
 
 from evalflow.datasets import to_cases
-from evalflow.judges import Judged
+from evalflow.judges import Judge, Judged
 from evalflow.model.errors import ConfigError
 from evalflow.model.values import preview
 from evalflow.plan.definition import Definition
@@ -17,13 +16,12 @@ def labelled_only(definition: Definition, options: Options) -> Definition:
     rows = to_cases(definition.data)
     labels = {name for row in rows for name in row.labels}
     scorers: dict[str, Judged] = {}
+    alone: dict[Judge, Judge] = {}
     for each in plan_scorers(definition, options, rows):
         if isinstance(each.scorer, Judged) and each.judge and each.name in labels:
-            first = copy.copy(each.judge)
-            first.escalate = None
             # One copy for scorers that shared a judge, so that they still share a request.
-            same = (s.judge for s in scorers.values() if vars(s.judge) == vars(first))
-            scorers[each.name] = replace(each.scorer, judge=next(same, first))
+            first = alone.setdefault(each.judge, each.judge.alone())
+            scorers[each.name] = replace(each.scorer, judge=first)
     if not scorers:
         found = (
             f"The labels are for {preview(sorted(labels), 200)}" if labels else "No case has any"

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evalflow.judges import Judge, Judged, ask
+from evalflow.judges import Faithfulness, Judge, Judged, ask
 from evalflow.judges.judge import check_is_judge
 from evalflow.judges.named import named_judge
 from evalflow.model.case import Case
@@ -36,6 +36,8 @@ def plan_scorers(
         scorer = _read(name, written)
         cases = [row for row in rows if name not in row.skip]
         needs = scorer.needs if isinstance(scorer, Check | Judged) else ()
+        if isinstance(scorer, Faithfulness) and not scorer.skip_without_context:
+            needs = ("context",) if definition.subject is None else ()  # a subject may give one
         _check_needs(name, needs, cases, definition)
         judge = None
         if isinstance(scorer, Judged) and options.judge != "none":

@@ -121,6 +121,14 @@ class Digest:
     def breached(self, scorer: str, *kinds: str) -> bool:
         """Whether one of the scorer's limits of these kinds is broken; by default, any."""
         kinds = kinds or ("miss", "drop", "must", "decline", "no-verdict")
+        summary = self.run.scorers[scorer]
+        # Misses that are all drops too are reported once, as drops.
+        if (
+            "miss" in kinds
+            and summary.allowed_misses is not None
+            and summary.misses > summary.allowed_misses
+        ):
+            return True
         return any((scorer, kind) in self._breached for kind in kinds)
 
     @cached_property

@@ -1,7 +1,6 @@
 """A failed gate as an exception."""
 
 from collections.abc import Iterator
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 from evalflow.model.report import Breach, RunRecord
@@ -34,11 +33,8 @@ def _message(run: RunRecord) -> Iterator[str]:
     yield digest.tally
     yield from digest.caveats
     cases = {case.name: case for case in run.cases}
-    # The same cases often break a scorer's drop limit and its miss limit: list them once.
-    for _, alike in groupby(run.breaches, key=lambda breach: (breach.scorer, breach.cases)):
-        yield ""
-        for breach in alike:
-            yield line(breach.message)
+    for breach in run.breaches:
+        yield f"\n{line(breach.message)}"
         for name in breach.cases[:_CASES_A_LIMIT]:
             reason = _reason(breach, cases[name]) if name in cases else "did not run"
             yield f"  {label(name)}: {reason}"

@@ -23,6 +23,8 @@ class Note(NamedTuple):
 def standing(run: RunFacts) -> tuple[str, Tone]:
     if not run.complete:
         return "partial", "warn"
+    if run.inconclusive:
+        return "no verdict", "warn"
     word = "passed" if run.passed else "approved" if run.approved else "failed"
     return word, "good" if run.green else "bad"
 

@@ -69,7 +69,7 @@ def test_a_run_as_prefect_sees_it(evaluate, api):
     artifacts = api.artifacts(report.flow_run_id)
     assert artifacts["progress"]["data"] == 100
     assert artifacts["markdown"]["key"] == "refund-bot-v2-a-b-100-report"
-    assert artifacts["experiment"]["data"]["cases"]["good"] == {
+    assert artifacts["result"]["data"]["cases"]["good"] == {
         "matches": {"pass": True, "value": 1}
     }
     assert json.loads(Path(report.folder, "report.json").read_text())["exit_code"] == 1

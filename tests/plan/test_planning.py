@@ -45,6 +45,10 @@ def never(input):
         ({"subject": None}, "no recorded `output`"),
         ({"subject": None, "data": [CASES[0] | {"output": 1}], "repeats": 2}, "needs a subject"),
         ({"subject": None, "data": [CASES[0] | {"output": 1}], "confirm": 2}, "needs a subject"),
+        (
+            {"subject": None, "data": [CASES[0] | {"output": 1}], "scorers": {"f": faithfulness()}},
+            "needs `context`",
+        ),
         ({"subject": "agent"}, "subject"),
         ({"scorers": {}}, "dict by name"),
         ({"scorers": [matches()]}, "dict by name"),

@@ -133,10 +133,9 @@ def test_the_exception_names_each_limit_with_its_cases_and_reasons():
         raise EvalFailure(report)
 
     first, _, *rest = str(raised.value).splitlines()
-    assert first == "refund-agent failed: tools: 1 dropped, 0 allowed; tools: 1 missed, 0 allowed"
-    assert rest[1:4] == [
+    assert first == "refund-agent failed: tools: 1 dropped, 0 allowed"
+    assert rest[1:3] == [
         "tools: 1 dropped, 0 allowed",
-        "tools: 1 missed, 0 allowed",
         "  late return: missing call refund",
     ]
 

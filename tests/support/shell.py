@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -50,6 +51,8 @@ class Shell:
             stderr=output,
             text=True,
             start_new_session=True,
+            # A test run in the background has SIGINT ignored, which its children would inherit.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self._started.append(process)
         return process
