@@ -1,0 +1,79 @@
+"""What the benchmarks that start processes share: a server, a stopwatch, and Prefect's database."""
+
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+_NOT_INHERITED = ("PREFECT_", "PYTHONDONTWRITEBYTECODE")
+
+
+def environment(home: Path) -> dict[str, str]:
+    inherited = {name: v for name, v in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    quiet = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    return inherited | quiet | {"PREFECT_HOME": str(home)}
+
+
+@contextmanager
+def server(home: Path, *, tuned: bool = True) -> Iterator[dict[str, str]]:
+    """`evalflow ui`, or a default `prefect server start`. Yields its clients' environment."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    words = ["evalflow", "ui"] if tuned else ["prefect", "server", "start", "--host", "127.0.0.1"]
+    url = f"http://127.0.0.1:{port}/api"
+    with subprocess.Popen(
+        [sys.executable, "-m", *words, "--port", port],
+        env=environment(home),
+        stdout=subprocess.DEVNULL,
+    ) as process:
+        try:
+            while not _answers(url):
+                if process.poll() is not None:
+                    raise SystemExit("The server did not start.")
+                time.sleep(0.2)
+            yield environment(home) | {"PREFECT_API_URL": url}
+        finally:
+            process.terminate()
+
+
+def _answers(url: str) -> bool:
+    try:
+        return httpx.get(f"{url}/health").is_success
+    except httpx.TransportError:
+        return False
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    megabytes: float
+
+
+def timed(words: list[object], env: dict[str, str], folder: Path) -> Cost:
+    """One whole process, which has to succeed."""
+    began = time.perf_counter()
+    with subprocess.Popen(map(str, words), env=env, cwd=folder, stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    wall = time.perf_counter() - began
+    if status:
+        raise SystemExit(f"{words} failed.")
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Cost(wall, usage.ru_utime + usage.ru_stime, megabytes)
+
+
+def last_runs_tasks(home: Path) -> Counter[str]:
+    """The task runs of the newest flow run, by state type, straight from the database."""
+    newest = "SELECT id FROM flow_run ORDER BY created DESC LIMIT 1"
+    query = f"SELECT state_type, count(*) FROM task_run WHERE flow_run_id = ({newest}) GROUP BY 1"
+    with closing(sqlite3.connect(home / "prefect.db", timeout=60)) as database:
+        return Counter(dict(database.execute(query)))
