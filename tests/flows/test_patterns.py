@@ -1,0 +1,58 @@
+import pytest
+
+from evalflow import Score
+from flows import patterns
+from tests.support.model_servers import AnthropicServer, Fault, Good
+
+RIGHT, WRONG = patterns.ROWS[:2]
+PASS, FAIL = Score(passed=True), Score(passed=False)
+
+
+@pytest.fixture
+def compare(prefect_server, monkeypatch, tmp_path, capsys):
+    """The exit code and each pattern's line, on one good row and one bad one."""
+    monkeypatch.setattr(patterns, "ROWS", [RIGHT, WRONG])
+
+    def run(judge, *script):
+        with AnthropicServer(*script) as server:
+            for name, value in server.env.items():
+                monkeypatch.setenv(name, value)
+            code = patterns.compare(judge, tmp_path)
+        lines = [line.split() for line in capsys.readouterr().out.splitlines() if line]
+        return code, {first: " ".join(rest) for first, *rest in lines if first in patterns.LABELS}
+
+    return run
+
+
+def knowing(state, asked):
+    if asked.options == ["A", "B"]:
+        return next(side for side, text in state["output"].items() if "Canberra" in text)
+    good = state["output"] == RIGHT.output
+    return ("C" if good else "D") if "E" in asked.options else float(good)
+
+
+def test_a_judge_that_knows_agrees_on_every_pattern(compare):
+    lines = dict.fromkeys(patterns.LABELS, "2 of 2 1 of 2")
+    assert compare("claude", Good(knowing)) == (0, lines)
+
+
+def test_errors_and_a_liking_for_one_position_earn_nothing(compare):
+    def reply(request):
+        return Good("A") if isinstance(request.state["output"], dict) else Fault(400)
+
+    code, lines = compare("claude", reply)
+    assert code == 3
+    assert lines["battle"] == "0 of 2 1 of 2 2 unsure"
+    assert lines["factuality"] == lines["helpfulness"] == "0 of 2 1 of 2 2 error"
+
+
+def test_the_keyless_judge_skips_what_it_cannot_answer(compare):
+    code, lines = compare("overlap")
+    skipped = [pattern for pattern, line in lines.items() if line.startswith("skipped")]
+    assert (code, skipped) == (0, ["factuality", "battle", "helpfulness"])
+    assert lines["keywords"] == "2 of 2 1 of 2"
+
+
+def test_an_error_in_either_order_is_the_battles():
+    error = Score.error("down")
+    assert patterns.both(PASS, error).status == patterns.both(error, FAIL).status == "error"
