@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from evalflow.engine import Run, execute
 from evalflow.plan import Definition, Options, make_plan
+from evalflow.plan.loading import check_not_loading
 from evalflow.reports import EvalFailure, Report, print_summary, progress_bar
 from evalflow.subjects import call_user, user_loop
 
@@ -62,10 +63,12 @@ class Evaluation(Definition):
         """Run it with the flags of `evalflow run`, and exit with that command's code."""
         from evalflow.cli import main_for
 
+        check_not_loading()
         sys.exit(main_for(self, argv))
 
     def _plan(self, resume: bool | str, cache: bool) -> Run:
         __tracebackhide__ = True
+        check_not_loading()
         which = "latest" if resume is True else resume or None
         return Run(make_plan(self, Options(resume=which, cache=cache)))
 

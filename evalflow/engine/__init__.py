@@ -6,6 +6,7 @@ in the plan is reported first, and the embedded server starts while Prefect load
 
 import os
 
+from evalflow.engine.collecting import collecting_seldom
 from evalflow.engine.run import Progress, Run
 from evalflow.engine.server import warm_up
 from evalflow.reports import Report
@@ -19,10 +20,11 @@ os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 def execute(run: Run, progress: Progress | None = None) -> Report:
     """Run the eval flow to its end. After Ctrl-C the report is partial, and `run` says so."""
     warm_up()
-    from evalflow.engine.flow import call_flow
-
     run.progress = progress
-    return call_flow(run)
+    with collecting_seldom():
+        from evalflow.engine.flow import call_flow
+
+        return call_flow(run)
 
 
 def check_server() -> None:

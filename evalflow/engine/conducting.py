@@ -22,7 +22,7 @@ from evalflow.engine.reporting import Reporter
 from evalflow.engine.run import Run
 from evalflow.engine.standing import result_of, tried
 from evalflow.engine.tasks import make_task, run_task
-from evalflow.engine.watching import watching
+from evalflow.engine.watching import Watch
 from evalflow.gate import Gate, Tried
 from evalflow.model.errors import ConfigError
 from evalflow.model.faults import describe
@@ -45,11 +45,12 @@ async def conduct(run: Run) -> Report:
         reporter = await _begin(run, client, flow_run)
         records = Records(run, client, flow_run.id)
         progress = ProgressArtifact(client, flow_run.id)
-        async with watching(run, client, flow_run.id, progress):
+        watch = Watch(run, client, flow_run.id)
+        async with watch.kept(progress):
             extra: dict[str, list[Job]] = {}
             await until_interrupted(run, _run_cases(run, records, reporter, extra))
             finished = await asyncio.to_thread(_finished, run, extra)
-            await run_task(make_task("gate"), GateWork(reporter, finished, client), records)
+            await run_task(make_task("gate"), GateWork(reporter, finished, client, watch), records)
             await until_interrupted(run, _settle(run, records, progress), grace=_LAST_RECORDS)
     assert run.report is not None
     if not reporter.is_current(run.report):

@@ -14,6 +14,19 @@ from prefect._internal.concurrency.services import _active_services
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
+_GATHERING = 0.02
+_next_event = EventsWorker._get_item
+
+
+async def _next_event_unhurried(self: EventsWorker, timeout: float | None = None) -> Any:
+    """Waiting on an empty queue takes two switches of thread, which cost more than the event."""
+    if self._queue.empty():
+        await asyncio.sleep(_GATHERING)
+    return await _next_event(self, timeout)
+
+
+EventsWorker._get_item = _next_event_unhurried  # type: ignore[assignment, method-assign]
+
 
 def flush_senders(seconds: float) -> None:
     """Send what can be sent in this time, drop the rest, and close the connections.

@@ -68,5 +68,5 @@ class Records:
                     "POST", "/task_runs/count", json={"task_runs": ours}
                 )
             return int(reply.json())
-        except Exception:  # whether the server is gone is for `watch` to say
+        except Exception:  # whether the server is gone is for `Watch` to say
             return self._arrived

@@ -12,7 +12,7 @@ from prefect.context import TaskRunContext
 from evalflow.engine.artifacts import store_experiment, store_report
 from evalflow.engine.reporting import Reporter, past_run
 from evalflow.engine.tasks import Work
-from evalflow.engine.watching import check_server
+from evalflow.engine.watching import Watch
 from evalflow.gate import Tried
 from evalflow.model.faults import describe
 from evalflow.reports import Report
@@ -22,10 +22,11 @@ _STORING = 60.0
 
 class GateWork(Work):
     def __init__(
-        self, reporter: Reporter, finished: Sequence[Tried], client: PrefectClient
+        self, reporter: Reporter, finished: Sequence[Tried], client: PrefectClient, watch: Watch
     ) -> None:
         super().__init__(reporter.run, "gate")
         self._reporter, self._finished, self._client = reporter, finished, client
+        self._watch = watch
 
     async def perform(self) -> State[Any]:
         report = self.run.report = await asyncio.to_thread(self._decide)
@@ -48,7 +49,7 @@ class GateWork(Work):
 
     async def _store(self, report: Report) -> None:
         flow_run = UUID(self._reporter.flow_run_id)
-        if self.run.server_gone or not await check_server(self.run, self._client, flow_run):
+        if self.run.server_gone or not await self._watch.server_answers():
             raise ConnectionError("the Prefect server stopped answering. The report is whole.")
         task = TaskRunContext.get()
         assert task is not None

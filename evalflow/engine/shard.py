@@ -19,7 +19,7 @@ from evalflow.engine.logs import quiet_prefect
 from evalflow.engine.pipeline import open_pipeline
 from evalflow.engine.records import Records
 from evalflow.engine.run import Run
-from evalflow.engine.watching import watching
+from evalflow.engine.watching import Watch
 from evalflow.model.errors import ConfigError
 from evalflow.plan import Job, Options, make_plan
 from evalflow.store.journal import Entry, Journal, open_journal, parse_entry, read_journal
@@ -129,7 +129,7 @@ class _ShardWork:
         self._flow_run = str(flow_run)
         async with AsyncClientContext.get_or_create() as clients:
             records = Records(self.run, clients.client, flow_run)
-            async with watching(self.run, clients.client, flow_run):
+            async with Watch(self.run, clients.client, flow_run).kept():
                 await until_interrupted(self.run, self._run_jobs(records))
                 await asyncio.to_thread(self.close)
                 await records.settle()

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from contextvars import copy_context
 from uuid import UUID
 
 import httpx
@@ -17,38 +18,47 @@ _EVERY = 2.0
 _SILENCE = 15.0
 
 
-@asynccontextmanager
-async def watching(
-    run: Run, client: PrefectClient, flow_run: UUID, progress: ProgressArtifact | None = None
-) -> AsyncIterator[None]:
-    async def watch() -> None:
-        while True:
-            await asyncio.sleep(_EVERY)
-            if await check_server(run, client, flow_run) and progress:
-                await progress.show(run)
+class Watch:
+    def __init__(self, run: Run, client: PrefectClient, flow_run: UUID) -> None:
+        self._run, self._client, self._flow_run = run, client, flow_run
+        # Prefect's client would go on trying a dead server for half a minute.
+        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+            self._impatient = copy_context()
 
-    watcher = asyncio.create_task(watch())
-    try:
-        yield
-    finally:
-        watcher.cancel()
+    @asynccontextmanager
+    async def kept(self, progress: ProgressArtifact | None = None) -> AsyncIterator[None]:
+        async def keep() -> None:
+            while True:
+                await asyncio.sleep(_EVERY)
+                if await self.server_answers() and progress:
+                    await progress.show(self._run)
 
+        keeper = asyncio.create_task(keep())
+        try:
+            yield
+        finally:
+            keeper.cancel()
 
-async def check_server(run: Run, client: PrefectClient, flow_run: UUID) -> bool:
-    """Whether it answers. Tasks need no server, so the run goes on without one."""
-    with suppress(Exception), temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
-        for last in (False, True):  # a connection kept from before may just have closed
+    async def server_answers(self) -> bool:
+        """Tasks need no server, so the run goes on without one."""
+        answers = await asyncio.create_task(self._look(), context=self._impatient.copy())
+        self._run.server_gone = not answers
+        if not answers:
+            drop_unsent()
+        return answers
+
+    async def _look(self) -> bool:
+        for _ in range(2):  # a connection kept from before may just have closed
             try:
                 async with asyncio.timeout(_SILENCE):
-                    state = (await client.read_flow_run(flow_run)).state
-            except (httpx.TransportError, TimeoutError) as error:
-                if last or isinstance(error, TimeoutError):
-                    run.server_gone = True
-                    drop_unsent()
-                    return False
-            else:
-                run.server_gone = False
-                if state is not None and (state.is_cancelling() or state.is_cancelled()):
-                    run.interrupt("it was cancelled in Prefect")
+                    state = (await self._client.read_flow_run(self._flow_run)).state
+            except httpx.TransportError:
+                continue
+            except TimeoutError:
                 break
-    return not run.server_gone
+            except Exception:  # an error is an answer too
+                return True
+            if state is not None and (state.is_cancelling() or state.is_cancelled()):
+                self._run.interrupt("it was cancelled in Prefect")
+            return True
+        return False

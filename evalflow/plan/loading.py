@@ -5,6 +5,7 @@ import importlib.util
 import sys
 import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,16 @@ from typing import Any
 from evalflow.model.errors import ConfigError
 from evalflow.model.faults import describe
 from evalflow.plan.definition import Definition
+
+_loading: ContextVar[str | None] = ContextVar("evalflow_loading", default=None)
+
+
+def check_not_loading() -> None:
+    """A module that runs its evaluation on import would have it run, and be paid for, twice."""
+    if doing := _loading.get():
+        raise ConfigError(
+            f'{doing} starts a run. Put that call under `if __name__ == "__main__":`.'
+        )
 
 
 def load_evaluation(target: str) -> Definition:
@@ -73,6 +84,7 @@ def _search(folder: Path) -> None:
 
 
 def _users_code(doing: str, action: Callable[[], Any]) -> Any:
+    token = _loading.set(doing)
     try:
         return action()
     except ConfigError:
@@ -83,3 +95,5 @@ def _users_code(doing: str, action: Callable[[], Any]) -> Any:
         users = [frame for frame in own if "site-packages" not in frame.filename] or own
         where = f" at {users[-1].filename}, line {users[-1].lineno}" if users else ""
         raise ConfigError(f"{doing} failed{where}: {describe(error)}") from error
+    finally:
+        _loading.reset(token)

@@ -37,7 +37,8 @@ class Origin:
     @property
     def file(self) -> str | None:
         """Relative, if it lies under the working directory."""
-        return _short(Path(self.namespace["__file__"])) if "__file__" in self.namespace else None
+        path = Path(self.namespace.get("__file__") or "")
+        return _short(path) if path.suffix == ".py" else None
 
     def variable(self, value: object) -> str | None:
         return next((name for name, held in self.namespace.items() if held is value), None)

@@ -118,6 +118,7 @@ def test_a_server_that_is_not_there(shell):
         ("run e.py", "def broken(:", "SyntaxError"),
         ("run e.py", "raise SystemExit(0)", "SystemExit"),
         ("run e.py:make", "def make(): 1 / 0", "Calling e.py:make failed"),
+        ("run e.py", "import evalflow; evalflow.Evaluation('x', []).run()", "starts a run"),
         ("show latest", "", "There is no run"),
     ],
 )
