@@ -60,6 +60,8 @@ def approve(run: str, /, *, name: str | None = None, out: Out) -> None:
     name
         The evaluation whose latest run is meant, if the server has several.
     """
+    if not run:  # as from an unset shell variable; it would be a part of every id
+        raise ConfigError("Name the run to approve: its id, or latest.")
     warm_up()
     from evalflow.engine.history import approve as mark
 
@@ -71,6 +73,8 @@ def approve(run: str, /, *, name: str | None = None, out: Out) -> None:
         said += f" The later run {later.run.run_id} is green too, and stays the baseline."
     else:
         said += " Runs that compare with last-green now compare with it."
+        if not past.run.passed:
+            said += " Its misses are no longer drops, but `allow`, `threshold` and `must` hold."
     print(visible(said), file=out)
 
 

@@ -71,7 +71,8 @@ async def store_experiment(client: PrefectClient, past: PastRun, **owners: UUID)
     await client.create_artifact(
         ArtifactCreate(
             key=f"{slug(past.name)}-experiment",
-            type="experiment",
+            # The UI shows this type as JSON. One that it does not know blanks the run's graph.
+            type="result",
             description=_DESCRIPTION,
             data=past.model_dump(mode="json"),
             **owners,
@@ -85,7 +86,13 @@ async def replace_experiment(client: PrefectClient, artifact: UUID, past: PastRu
 
 async def store_report(client: PrefectClient, name: str, markdown: str, **owners: UUID) -> None:
     await client.create_artifact(
-        ArtifactCreate(key=f"{slug(name)}-report", type="markdown", data=markdown, **owners)
+        ArtifactCreate(
+            key=f"{slug(name)}-report",
+            type="markdown",
+            description="The verdict, what broke, and why.",
+            data=markdown,
+            **owners,
+        )
     )
 
 

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from evalflow.engine import loop
 from evalflow.engine.conducting import conduct
-from evalflow.engine.connection import connected
+from evalflow.engine.connection import check_lasting_server, connected, lasting_url
 from evalflow.engine.flow import final_state, wait_for
 from evalflow.engine.logs import quiet_prefect
 from evalflow.engine.run import Run
@@ -39,6 +39,10 @@ class EvalFlow(Flow[..., Any]):
         vars(flow)["origin"] = Origin.of_caller()
         return cast(EvalFlow, flow)
 
+    def serve(self, *args: Any, **kwargs: Any) -> None:
+        require_lasting_server()
+        super().serve(*args, **kwargs)
+
     def to_deployment(self, *args: Any, **kwargs: Any) -> Any:
         return Flow.to_deployment(self._findable(), *args, **kwargs)
 
@@ -62,26 +66,38 @@ class EvalFlow(Flow[..., Any]):
         return flow
 
 
+def require_lasting_server() -> None:
+    """Prefect would only warn, and serve a schedule that never fires."""
+    if lasting_url() is None:
+        raise ConfigError(
+            "A schedule needs a lasting Prefect server. Start one with `evalflow ui`, and set "
+            "PREFECT_API_URL as it says."
+        )
+    check_lasting_server()
+
+
 def make_flow(definition: Definition, options: Options | None = None) -> EvalFlow:
     def evaluate(
         filter: Annotated[
             str | list[str] | None, Field(description="Such as category=billing, or tags=a,b")
         ] = None,
-        limit: Annotated[int | None, Field(description="Only the first so many cases")] = None,
-        repeats: Annotated[int | None, Field(description="Attempts for each case")] = None,
+        limit: Annotated[
+            int | None, Field(ge=1, description="Only the first so many cases")
+        ] = None,
+        repeats: Annotated[int | None, Field(ge=1, description="Attempts for each case")] = None,
         compare: Annotated[
             str | None, Field(description="A baseline's path, or last-green")
         ] = None,
         confirm: Annotated[int | None, Field(description="Extra attempts for a drop")] = None,
         resume: Annotated[str | None, Field(description="A run's id, or latest")] = None,
     ) -> State[Any]:
-        given = {"repeats": repeats, "compare": compare or None, "confirm": confirm}
+        given = {"repeats": repeats, "compare": _typed(compare), "confirm": confirm}
         chosen = replace(
             options or Options(),
             overrides={name: value for name, value in given.items() if value is not None},
             filters=_listed(filter),
             limit=limit,
-            resume=resume or None,
+            resume=_typed(resume),
         )
         return _evaluate(lambda: Run(make_plan(definition, chosen)))
 
@@ -95,8 +111,14 @@ def make_flow(definition: Definition, options: Options | None = None) -> EvalFlo
     return flow
 
 
+def _typed(text: str | None) -> str | None:
+    """The UI's text boxes keep a stray line break, and an emptied one still sends a string."""
+    return (text or "").strip() or None
+
+
 def _listed(filters: str | Sequence[str] | None) -> Sequence[str]:
-    return [each for each in ([filters] if isinstance(filters, str) else filters or ()) if each]
+    given = [filters] if isinstance(filters, str) else filters or ()
+    return [text for each in given if (text := _typed(each))]
 
 
 def _evaluate(start: Callable[[], Run]) -> State[Any]:

@@ -1,8 +1,10 @@
 """What the command line asks of an evaluation's history."""
 
 from contextlib import aclosing
+from uuid import UUID
 
 from prefect import get_client
+from prefect.client.orchestration import PrefectClient
 
 from evalflow.engine import loop
 from evalflow.engine.artifacts import read_experiments, read_history, replace_experiment
@@ -35,25 +37,55 @@ def approve(run: str, name: str | None) -> tuple[PastRun, PastRun | None]:
     """Accept a run as the new normal. Also returns a later green run, which outranks it."""
 
     async def mark() -> tuple[PastRun, PastRun | None]:
-        whole_id = RUN_ID.fullmatch(run)
-        key = whole_id["slug"] if whole_id else name and slug(name)
-        later: dict[str, PastRun] = {}
-        async with get_client() as client, aclosing(read_experiments(client, key)) as stored:
-            async for artifact, past in stored:
-                if name in (None, past.name) and (run == "latest" or run in past.run.run_id):
-                    _check(past)
-                    past = past.model_copy(update={"run": past.run.model_copy(update=_APPROVED)})
-                    await replace_experiment(client, artifact, past)
-                    return past, later.get(past.name)
-                if past.run.green:
-                    later.setdefault(past.name, past)
-        raise ConfigError(f"There is no run {run!r} on {_server()}.")
+        async with get_client() as client:
+            artifact, past, later = await _find(client, run, name)
+            _check(past)
+            facts = past.run.model_copy(update={"approved": True})
+            past = past.model_copy(update={"run": facts})
+            await replace_experiment(client, artifact, past)
+        return past, later
 
     with connected():
         return loop.start(mark()).result()
 
 
-_APPROVED = {"approved": True}
+async def _find(
+    client: PrefectClient, run: str, name: str | None
+) -> tuple[UUID, PastRun, PastRun | None]:
+    """The one run that is meant. A guess could accept a regression that nobody has looked at."""
+    whole_id = RUN_ID.fullmatch(run)
+    key = whole_id["slug"] if whole_id else name and slug(name)
+    found = None
+    later: dict[str, PastRun] = {}
+    async with aclosing(read_experiments(client, key)) as stored:
+        async for artifact, past in stored:
+            if name not in (None, past.name):
+                continue
+            if run != "latest" and run not in past.run.run_id:
+                if past.run.green:
+                    later.setdefault(past.name, past)
+            elif found is None:
+                found = artifact, past, later.get(past.name)
+                if whole_id or (run == "latest" and name):
+                    break
+            else:
+                _refuse_rival(run, found[1], past)
+    if found is None:
+        whose = f" of {name!r}" if name else ""
+        raise ConfigError(f"There is no run {run!r}{whose} on {_server()}.")
+    return found
+
+
+def _refuse_rival(run: str, first: PastRun, other: PastRun) -> None:
+    if run == "latest" and first.name != other.name:
+        raise ConfigError(
+            f"There are runs of both {first.name!r} and {other.name!r}. "
+            "Say whose latest with --name."
+        )
+    if run != "latest" and first.run.run_id != other.run.run_id:
+        raise ConfigError(
+            f"{run!r} fits several runs, such as {first.run.run_id} and {other.run.run_id}."
+        )
 
 
 def _check(past: PastRun) -> None:

@@ -1,0 +1,1 @@
+"""Schedules and alerts for the example evaluations."""

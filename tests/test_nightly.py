@@ -1,0 +1,223 @@
+"""The nightly runs as a user sets them up: `evalflow ui`, a process worker and a webhook."""
+
+import json
+import shutil
+import signal
+import socket
+import threading
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import yaml
+
+from tests.support.prefect_api import Api
+from tests.support.shell import Shell, eventually
+
+ROOT = Path(__file__).parent.parent
+ODD = 'says "hi" \\ {{url}}'
+FACTORY = f"""
+    from evalflow import Evaluation
+
+    def make():
+        scorers = {{{ODD!r}: lambda attempt: False}}
+        return Evaluation("served", [{{"input": "a"}}], subject=str, scorers=scorers)
+"""
+
+
+class Site(Api):
+    """A copy of the examples, with a lasting server of its own."""
+
+    def __init__(self, shell, alerts):
+        super().__init__(shell.env["PREFECT_API_URL"])
+        self.shell, self.alerts = shell, alerts
+
+    def do(self, *words):
+        done = self.shell.run(*words)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def keep_up(self, *words):
+        with (self.shell.folder / "log").open("a") as log:
+            return self.shell.start(*words, output=log)
+
+    def post(self, path, **body):
+        """The answer, or `None` while the server starts or its database is busy."""
+        try:
+            return super().post(path, **body)
+        except httpx.ConnectError:
+            return None
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != 503:
+                raise
+
+    def deployment(self, flow):
+        named = {"name": {"any_": [flow]}}
+        return eventually(lambda: self.post("deployments/filter", flows=named))[0]
+
+    def start(self, flow, **body):
+        path = f"deployments/{self.deployment(flow)['id']}/create_flow_run"
+        return eventually(lambda: self.post(path, **body))["id"]
+
+    def ended(self, **filters):
+        final = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+        runs = eventually(lambda: self.post("flow_runs/filter", flow_runs=filters | final), 180)
+        return runs[0]
+
+    def alert(self, start):
+        return eventually(lambda: next((t for t in self.alerts if t.startswith(start)), None))
+
+
+@pytest.fixture(scope="module")
+def webhook():
+    texts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            texts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/", texts
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, webhook):
+    folder = tmp_path_factory.mktemp("nightly")
+    for package in "flows", "deployments":
+        shutil.copytree(ROOT / package, folder / package)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with Shell(
+        folder,
+        PREFECT_HOME=str(folder / "home"),
+        PREFECT_API_URL=f"http://127.0.0.1:{port}/api",
+        PREFECT_WORKER_QUERY_SECONDS="1",
+        PREFECT_RUNNER_POLL_FREQUENCY="1",
+        PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS="2",
+        ALERT_WEBHOOK_URL=webhook[0],
+    ) as shell:
+        site = Site(shell, webhook[1])
+        shell.write("made.py", FACTORY)
+        server = site.keep_up("evalflow", "ui", "--port", port)
+        eventually(lambda: site.post("flows/count") == 0, 240)
+        site.do("python", "-m", "deployments.alerts", "refund-agent", "rag", "served")
+        yield site
+        assert interrupt(shell, server) == 0
+
+
+def interrupt(shell, process):
+    """Ctrl-C, which must leave no process behind. Returns the exit code."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    for each in [process, *children]:
+        with suppress(psutil.NoSuchProcess):
+            each.send_signal(signal.SIGINT)
+    code = shell.finish(process).returncode
+    _, left = psutil.wait_procs(children, timeout=20)
+    assert not [each for each in left if each.status() != psutil.STATUS_ZOMBIE]
+    return code
+
+
+def test_a_schedule_fires_on_a_worker_and_a_regression_alerts_until_it_is_approved(site):
+    site.do("python", "-m", "deployments.alerts", "rag", "--hours", 11 / 3600)
+    assert len(site.post("automations/filter")) == 6  # rag's were there, and are updated
+    assert site.post("work_pools/", name="evals", type="process")
+    worker = site.keep_up("prefect", "worker", "start", "--pool", "evals")
+    try:
+        deploy = ["deploy", "--all", "--prefect-file", "deployments/prefect.yaml"]
+        site.do("prefect", "--no-prompt", *deploy)
+        nightly = site.deployment("refund-agent")["id"]
+        soon = datetime.now(UTC) + timedelta(seconds=12)
+        once = {"rrule": f"DTSTART:{soon:%Y%m%dT%H%M%S}Z\nRRULE:FREQ=DAILY;COUNT=1"}
+        change = {"schedules": [{"schedule": once, "active": True}]}
+        path = f"{site.url}/deployments/{nightly}"
+        eventually(lambda: httpx.patch(path, json=change, timeout=60).is_success)
+        green = site.ended(deployment_id={"any_": [nightly]})
+        assert (green["state_name"], green["auto_scheduled"]) == ("Completed", True)
+
+        def night_with_the_bug():
+            shutil.rmtree(site.shell.folder / "evals")
+            run = site.start("refund-agent", job_variables={"env": {"REFUND_BUG": "1"}})
+            return site.ended(id={"any_": [run]})
+
+        # Not by the schedule: Prefect holds the events of a run scheduled at such short notice.
+        red = night_with_the_bug()
+        assert red["state_name"] == "GateFailed"
+        alert = site.alert("refund-agent: GateFailed")
+        assert "trajectory: 3 dropped, 0 allowed" in alert
+        assert alert.endswith(f"{site.url.removesuffix('/api')}/runs/flow-run/{red['id']}")
+
+        assert red["name"] in site.do("evalflow", "approve", "latest", "--name", "refund-agent")
+        assert night_with_the_bug()["state_name"] == "Completed"
+    finally:
+        interrupt(site.shell, worker)
+    eventually(lambda: sum(text.startswith("rag: nothing ran") for text in site.alerts) >= 2)
+    assert [text for text in site.alerts if text.startswith("refund-agent")] == [alert]
+
+
+def test_serve_runs_a_factory_and_odd_text_reaches_the_webhook_whole(site):
+    serving = site.keep_up("evalflow", "serve", "made.py:make")
+    try:
+        typed = {"filter": "", "compare": "last-green\n", "limit": 1, "resume": ""}
+        run = site.ended(id={"any_": [site.start("served", parameters=typed)]})
+        assert f"{ODD}: 1 missed, 0 allowed" in site.alert("served: GateFailed")
+        assert "No complete run has passed" in site.artifacts(run["id"])["markdown"]["data"]
+    finally:
+        interrupt(site.shell, serving)
+    assert site.deployment("served")["schedules"][0]["active"]
+
+
+def test_serve_refuses_a_date_that_never_comes(site):
+    done = site.shell.run("evalflow", "serve", "made.py:make", "--cron", "0 2 30 2 *")
+    assert done.returncode == 2
+    assert "Cannot schedule 'nightly' at '0 2 30 2 *'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "command", ["evalflow serve flows/refund.py", "python -m deployments.nightly"]
+)
+def test_serving_needs_a_lasting_server(command):
+    with Shell(ROOT) as shell:
+        done = shell.run(*command.split())
+    assert done.returncode == 2
+    assert "`evalflow ui`" in done.stderr
+
+
+def test_serve_and_the_work_pool_deploy_the_same_nightlies(monkeypatch):
+    from prefect.flows import load_flow_from_entrypoint
+
+    from deployments import nightly
+
+    monkeypatch.chdir(ROOT)
+    pooled = yaml.safe_load(Path("deployments/prefect.yaml").read_text())["deployments"]
+    for flow, entry in zip([nightly.refund, nightly.rag], pooled, strict=True):
+        served = flow.to_deployment("nightly")
+        assert served.entrypoint == entry["entrypoint"]
+        loaded = load_flow_from_entrypoint(served.entrypoint, use_placeholder_flow=False)
+        assert loaded.name == flow.name
+        assert entry["parameters"] == nightly.PARAMETERS
+        assert entry["schedules"] == [
+            {"cron": nightly.SCHEDULE.cron, "timezone": nightly.SCHEDULE.timezone}
+        ]
+
+
+def test_approve_does_not_guess_between_runs(evaluate):
+    from evalflow import ConfigError
+    from evalflow.engine.history import approve, last_runs
+
+    first = evaluate(subject=str.upper)
+    other = evaluate(subject=str.upper, name=f"other {first.name}")
+    meant, _ = (each.run(quiet=True, check=False).run_id for each in (first, other))
+    with pytest.raises(ConfigError, match="--name"):
+        approve("latest", None)
+    with pytest.raises(ConfigError, match="fits several runs"):
+        approve(first.name[:8], None)
+    assert approve("latest", first.name)[0].run.run_id == meant
+    assert [last_runs(each.name, 1)[0].run.approved for each in (first, other)] == [True, False]
