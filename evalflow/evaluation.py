@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from evalflow.cli import main_for
+from evalflow.cli.uncaught import exit_2_on_config_errors
 from evalflow.engine import Run, execute
 from evalflow.plan import Definition, Options, make_plan
 from evalflow.plan.loading import check_not_loading
@@ -13,6 +15,8 @@ from evalflow.subjects import call_user, user_loop
 
 if TYPE_CHECKING:
     from evalflow.engine.deploying import EvalFlow
+
+exit_2_on_config_errors()
 
 
 class Evaluation(Definition):
@@ -61,8 +65,6 @@ class Evaluation(Definition):
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
         """Run it with the flags of `evalflow run`, and exit with that command's code."""
-        from evalflow.cli import main_for
-
         check_not_loading()
         sys.exit(main_for(self, argv))
 

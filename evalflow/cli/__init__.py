@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from evalflow.plan import Definition
@@ -44,6 +43,8 @@ def main_for(definition: Definition, argv: Sequence[str] | None) -> int:
 
 
 def _app(name: str, summary: str) -> "App":
+    from importlib.metadata import version
+
     from cyclopts import App, Parameter
 
     return App(

@@ -18,6 +18,7 @@ from cyclopts import App, CycloptsError
 from evalflow.model.errors import ConfigError
 from evalflow.model.faults import describe
 from evalflow.model.secrets import Redactor, secrets_in
+from evalflow.reports import EvalFailure
 from evalflow.reports.text import visible
 
 NOTHING_RAN = 2
@@ -27,6 +28,9 @@ _EXIT_PATIENCE = 0.8
 
 
 def dispatch(app: App, words: list[str]) -> int:
+    for variable in ("EVAL_PASS_THRESHOLD", "EVAL_THROTTLE_MS"):
+        if os.environ.get(variable) == "":  # as CI gives a setting that was left out
+            del os.environ[variable]
     with _stdout_for(words) as out, _sigterm_as_interrupt():
         try:
             command, bound, ignored = app.parse_args(words, print_error=False, exit_on_error=False)
@@ -35,11 +39,18 @@ def dispatch(app: App, words: list[str]) -> int:
             return int(code or 0)
         except (ConfigError, CycloptsError) as error:
             return _fail(str(error), NOTHING_RAN, words, out)
+        except EvalFailure as failure:
+            return _fail(str(failure), failure.report.exit_code, words, out)
         except KeyboardInterrupt:
             return _fail("Interrupted, with no report.", NO_VERDICT, words, out)
         except Exception as error:  # Python's own code for this, 1, would claim a failed gate
             print(_plain(traceback.format_exc()), file=sys.stderr)
             return _fail(f"Unexpected {describe(error)}", NO_VERDICT, words, out)
+
+
+def refuse(message: str, words: list[str]) -> int:
+    with _stdout_for(words) as out:
+        return _fail(message, NOTHING_RAN, words, out)
 
 
 def _fail(message: str, code: int, words: list[str], out: TextIO) -> int:
@@ -59,9 +70,9 @@ def _format(words: list[str]) -> str:
     """Read by hand, since it is needed also when the words do not parse."""
     if "--help" in words or "-h" in words:
         return "text"
+    if "--json" in words:
+        return "json"
     for word, following in pairwise([*words, ""]):
-        if word == "--json":
-            return "json"
         if word.partition("=")[0] == "--format":
             return word.partition("=")[2] or following
     return "text"

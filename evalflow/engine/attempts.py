@@ -15,13 +15,14 @@ from evalflow.engine.run import Run
 from evalflow.engine.tasks import Work
 from evalflow.model.attempt import Attempt, Reply
 from evalflow.model.faults import describe
+from evalflow.model.owners import EVALFLOW
 from evalflow.model.results import AttemptResult
 from evalflow.model.usage import Usage, total
 from evalflow.plan import Job
 from evalflow.store.journal import AttemptEntry
 from evalflow.subjects import Subject, Trace
 
-_PLUMBING = (str(Path(__file__).parent.parent / "_")[:-1], str(Path(asyncio.__file__).parent))
+_PLUMBING = (EVALFLOW, str(Path(asyncio.__file__).parent))
 
 
 class Throttle:

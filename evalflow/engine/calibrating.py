@@ -7,9 +7,9 @@ from evalflow.engine.run import Progress, Run
 from evalflow.judges import Judged
 from evalflow.judges.calibrating import Labelled, calibration, check_max_error
 from evalflow.judges.calibration_report import Calibration
-from evalflow.model.errors import ConfigError
 from evalflow.plan import Definition, Options, make_plan
 from evalflow.plan.labelled import labelled_only
+from evalflow.reports import EvalFailure
 
 
 def calibrate(
@@ -27,7 +27,7 @@ def calibrate(
     if run.signal is not None:
         raise run.signal
     if report.stopped:
-        raise ConfigError(f"The calibration stopped early: {report.stopped}")
+        raise EvalFailure(report)
     rows = [
         Labelled(
             case=job.label,

@@ -50,6 +50,7 @@ async def conduct(run: Run) -> Report:
             extra: dict[str, list[Job]] = {}
             await until_interrupted(run, _run_cases(run, records, reporter, extra))
             finished = await asyncio.to_thread(_finished, run, extra)
+            _take_stock(run, reporter, finished)
             await run_task(make_task("gate"), GateWork(reporter, finished, client, watch), records)
             await until_interrupted(run, _settle(run, records, progress), grace=_LAST_RECORDS)
     assert run.report is not None
@@ -80,9 +81,7 @@ async def _begin(run: Run, client: PrefectClient, flow_run: FlowRun) -> Reporter
         earlier = plan.resume or _earlier_try(run, flow_run)
         past = await recall(run, client, earlier.manifest.run_id if earlier else None)
         run.timings = plan.results.timings(plan.name)
-        folder = earlier or plan.results.create(
-            plan.name, started, str(flow_run.id), plan.subject_fingerprint
-        )
+        folder = earlier or plan.results.create(plan.manifest(started, str(flow_run.id)))
         run.ledger = await asyncio.to_thread(Ledger, read_journal(folder.location))
         run.journal = open_journal(folder.location)
     except OSError as error:
@@ -156,6 +155,18 @@ def _finished(run: Run, extra: dict[str, list[Job]]) -> Sequence[Tried]:
     if len(finished) < len(run.plan.cases):
         run.stop("some cases have no result")
     return finished
+
+
+def _take_stock(run: Run, reporter: Reporter, finished: Sequence[Tried]) -> None:
+    whole = len(finished) == len(run.plan.cases)
+    if whole and run.only_over_budget and not reporter.gate.to_confirm(finished):
+        run.warn(f"The run finished, but only just: {run.stopped}.")
+        run.stopped = None
+    if run.plan.budget and run.plan.subject and not run.ledger.subject_usage():
+        run.warn("The budget leaves out the subject, which reports no usage.")
+    if whole and run.plan.resume and run.reused == run.total:
+        began = reporter.folder.manifest.started
+        run.warn(f"The subject was not called: every output is from {began:%Y-%m-%d %H:%M} UTC on.")
 
 
 async def _settle(run: Run, records: Records, progress: ProgressArtifact) -> None:

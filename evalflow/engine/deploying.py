@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from types import FunctionType
 from typing import Annotated, Any, cast
 
@@ -12,6 +11,7 @@ from prefect.states import Failed
 from pydantic import Field
 
 from evalflow.engine import loop
+from evalflow.engine.collecting import collecting_seldom
 from evalflow.engine.conducting import conduct
 from evalflow.engine.connection import check_lasting_server, connected, lasting_url
 from evalflow.engine.flow import final_state, wait_for
@@ -20,6 +20,7 @@ from evalflow.engine.run import Run
 from evalflow.model.errors import ConfigError
 from evalflow.model.names import flow_name
 from evalflow.plan import Definition, Options, make_plan
+from evalflow.plan.loading import check_not_loading
 from evalflow.plan.origin import Origin
 from evalflow.reports import print_summary
 
@@ -28,15 +29,17 @@ class EvalFlow(Flow[..., Any]):
     """A flow made by a function, which Prefect could not find again by that function's name."""
 
     origin: Origin
+    definition: Definition
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        check_not_loading()
         with connected():
             return super().__call__(*args, **kwargs)
 
     def with_options(self, **options: Any) -> "EvalFlow":
         flow = super().with_options(**options)
         flow.__class__ = EvalFlow
-        vars(flow)["origin"] = Origin.of_caller()
+        vars(flow).update(origin=Origin.of_caller(), definition=self.definition)
         return cast(EvalFlow, flow)
 
     def serve(self, *args: Any, **kwargs: Any) -> None:
@@ -76,7 +79,7 @@ def require_lasting_server() -> None:
     check_lasting_server()
 
 
-def make_flow(definition: Definition, options: Options | None = None) -> EvalFlow:
+def make_flow(definition: Definition) -> EvalFlow:
     def evaluate(
         filter: Annotated[
             str | list[str] | None, Field(description="Such as category=billing, or tags=a,b")
@@ -92,8 +95,7 @@ def make_flow(definition: Definition, options: Options | None = None) -> EvalFlo
         resume: Annotated[str | None, Field(description="A run's id, or latest")] = None,
     ) -> State[Any]:
         given = {"repeats": repeats, "compare": _typed(compare), "confirm": confirm}
-        chosen = replace(
-            options or Options(),
+        chosen = Options(
             overrides={name: value for name, value in given.items() if value is not None},
             filters=_listed(filter),
             limit=limit,
@@ -107,7 +109,7 @@ def make_flow(definition: Definition, options: Options | None = None) -> EvalFlo
         description="Runs the cases, scores them, and applies the gate.",
         persist_result=False,
     )
-    flow.origin = Origin.of_caller()
+    flow.origin, flow.definition = Origin.of_caller(), definition
     return flow
 
 
@@ -124,9 +126,8 @@ def _listed(filters: str | Sequence[str] | None) -> Sequence[str]:
 def _evaluate(start: Callable[[], Run]) -> State[Any]:
     try:
         run = start()
-        for judge in run.plan.judges:
-            judge.prepare()
-        with quiet_prefect():
+        run.plan.prepare_judges()
+        with quiet_prefect(), collecting_seldom():
             conducted = loop.start(conduct(run))
             wait_for(run, conducted)
         report = conducted.result()

@@ -24,8 +24,7 @@ _REPORT_IN_HASTE = 30.0
 
 
 def call_flow(run: Run) -> Report:
-    for judge in run.plan.judges:
-        judge.prepare()
+    run.plan.prepare_judges()
     outcome: Future[Report] = Future()
     flow = Flow(_body, name=flow_name(run.plan.name), persist_result=False, retries=0)
     with connected() as connection:

@@ -18,6 +18,7 @@ from evalflow.judges import Answers, Judge, Judged, JudgeError, Question, State,
 from evalflow.model.attempt import Attempt
 from evalflow.model.faults import describe
 from evalflow.model.score import Score
+from evalflow.model.values import shorten
 from evalflow.plan import Job, PlannedScorer
 from evalflow.scorers import ScorerFunction
 from evalflow.store.journal import AttemptEntry
@@ -183,9 +184,7 @@ class Pipeline:
             if not isinstance(refs, list | tuple | set | frozenset):
                 raise TypeError(f"it must return a list of refs, not a {type(refs).__name__}")
         except Exception as error:
-            self._run.warn(
-                f"`citations` failed on an output: {type(error).__name__}: {error}"[:200]
-            )
+            self._run.warn(f"`citations` failed on an output: {shorten(describe(error), 200)}")
             return attempt
         cited = [str(ref) for ref in refs]
         saved = entry.result.model_copy(update={"cited_refs": self._run.saver.texts(cited)})
@@ -195,4 +194,6 @@ class Pipeline:
 
 def _can_score(scorer: PlannedScorer, entry: AttemptEntry, exact: bool) -> bool:
     """A judge only ever sees JSON, but a code scorer must have the subject's own object."""
-    return exact or (isinstance(scorer.scorer, Judged) and not entry.result.altered)
+    if isinstance(scorer.scorer, Judged):
+        return exact or not entry.result.altered
+    return exact and (entry.result.exact_steps or not scorer.needs_real_steps)

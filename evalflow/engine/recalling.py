@@ -23,39 +23,43 @@ class Past:
     baseline_name: str | None
     recent: list[PastRun]
     """For the trend: the last runs, green or not, newest first."""
+    own: PastRun | None
+    """This very run, as it was stored before it was resumed."""
 
 
 async def recall(run: Run, client: PrefectClient, own_id: str | None) -> Past:
     """A resumed run gives its own id, so as not to be compared with itself."""
     plan = run.plan
     try:
-        recent, green = await _read(plan, client, own_id)
+        recent, green, own = await _read(plan, client, own_id)
     except Exception as error:
         why = plan.redact(str(error) if isinstance(error, ConfigError) else describe(error))
         if plan.last_green or plan.limits.confirm:
             raise ConfigError(f"The gate cannot read the history in Prefect. {why}") from None
         run.warn(f"There is no trend, because the history could not be read. {why}")
-        recent, green = [], []
+        recent, green, own = [], [], None
     baseline, name = plan.baseline, plan.baseline_name
     if plan.last_green and green:
         baseline, name = green[0], f"last green run {green[0].run.run_id}"
     elif plan.last_green:
         run.warn("No complete run has passed or been approved yet, so drops are not gated.")
     reference = Reference(baseline=baseline, history=green, fingerprints=plan.fingerprints)
-    return Past(reference, name, recent)
+    return Past(reference, name, recent, own)
 
 
 async def _read(
     plan: Plan, client: PrefectClient, own_id: str | None
-) -> tuple[list[PastRun], list[PastRun]]:
+) -> tuple[list[PastRun], list[PastRun], PastRun | None]:
     recent: list[PastRun] = []
     green: list[PastRun] = []
+    own = None
     room = _TREND_OUTCOMES - len(plan.cases) * len(plan.scorers)
     wanted = WINDOW if plan.limits.confirm else int(plan.last_green)
-    if room <= 0 and not wanted:
-        return recent, green
+    if room <= 0 and not wanted and own_id is None:
+        return recent, green, own
     async for past in read_history(client, plan.name):
         if past.run.run_id == own_id:
+            own = past
             continue
         if room > 0:
             recent.append(past)
@@ -64,4 +68,4 @@ async def _read(
             green.append(past)
         if room <= 0 and len(green) == wanted:
             break
-    return recent, green
+    return recent, green, own

@@ -11,12 +11,12 @@ from uuid import UUID
 from prefect.client.orchestration import PrefectClient
 
 from evalflow.engine.run import Run
+from evalflow.engine.states import FINAL_NAMES
 from evalflow.model.values import count
 
 # At three events each, this leaves room for other runs on the same server.
 MOST_OUTSTANDING = 1_000
 _STALLED_AFTER = 20.0
-_FINAL_NAMES = ["Answered", "Passed", "Missed", "Unsure", "Skipped", "Errored", "TimedOut"]
 
 
 class Records:
@@ -60,7 +60,7 @@ class Records:
     async def _count(self) -> int:
         ours = {
             "flow_run_id": {"any_": [str(each) for each in self.flow_runs]},
-            "state": {"name": {"any_": _FINAL_NAMES}},
+            "state": {"name": {"any_": FINAL_NAMES}},
         }
         try:
             async with asyncio.timeout(5):

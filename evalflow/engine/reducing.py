@@ -14,7 +14,9 @@ from evalflow.engine.reporting import Reporter, past_run
 from evalflow.engine.tasks import Work
 from evalflow.engine.watching import Watch
 from evalflow.gate import Tried
+from evalflow.model.experiment import PastRun
 from evalflow.model.faults import describe
+from evalflow.model.values import shorten
 from evalflow.reports import Report
 
 _STORING = 60.0
@@ -34,8 +36,8 @@ class GateWork(Work):
             async with asyncio.timeout(1 if self.run.interrupted else _STORING):
                 await self._store(report)
         except Exception as error:
-            self.run.warn(f"This run is not in Prefect's history: {describe(error)[:200]}")
-        return self.ended("Passed" if report.passed else "Missed", "; ".join(report.violations))
+            self.run.warn(f"This run is not in Prefect's history: {shorten(describe(error), 200)}")
+        return self.ended("Passed" if report.passed else "GateFailed", "; ".join(report.violations))
 
     def _decide(self) -> Report:
         if self.run.journal is not None:
@@ -54,5 +56,12 @@ class GateWork(Work):
         task = TaskRunContext.get()
         assert task is not None
         owners = {"flow_run_id": flow_run, "task_run_id": task.task_run.id}
-        await store_experiment(self._client, past_run(report), **owners)
+        await store_experiment(self._client, self._for_history(report), **owners)
         await store_report(self._client, report.name, report.markdown(), **owners)
+
+    def _for_history(self, report: Report) -> PastRun:
+        """A resumed run that came out as before keeps its approval."""
+        now, before = past_run(report), self._reporter.past.own
+        if before is None or not before.run.approved or before.cases != now.cases:
+            return now
+        return now.model_copy(update={"run": now.run.model_copy(update={"approved": True})})

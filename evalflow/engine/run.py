@@ -44,7 +44,7 @@ class Run:
         self.progress: Progress | None = None
         self.missed = 0
         self._spent = 0.0
-        self._paid: set[str] = set()
+        self._reasons: set[str] = set()
 
     @property
     def interrupted(self) -> bool:
@@ -55,8 +55,17 @@ class Run:
         """Some of the user's code may still be running."""
         return self.interrupted or self.timeouts > 0
 
+    @property
+    def only_over_budget(self) -> bool:
+        return self.plan.budget is not None and self._reasons == {self._over_budget}
+
+    @property
+    def _over_budget(self) -> str:
+        return f"the budget of ${self.plan.budget:g} is spent"
+
     def stop(self, why: str) -> None:
         """Start nothing more. What is in flight has been paid for, so it finishes."""
+        self._reasons.add(why)
         self.stopped = self.stopped or self.plan.redact(why)
 
     def interrupt(self, why: str) -> None:
@@ -73,6 +82,12 @@ class Run:
         self.lost = self.lost or self.plan.redact(f"{what} could not be written: {describe(error)}")
 
     def record(self, entry: Entry) -> None:
+        if isinstance(entry, JudgingEntry):
+            self._spend(entry.activity.usage, "a judge")
+        elif isinstance(entry, AttemptEntry):
+            known = self.ledger.attempt(entry.key)
+            if known is None or known.id != entry.id:
+                self._spend(entry.result.usage, "the subject")
         self.ledger.add(entry)
         try:
             if self.journal is not None:
@@ -80,10 +95,6 @@ class Run:
         except Exception as error:
             self.lose("the journal", error)
             self.stop(str(self.lost))
-        if isinstance(entry, AttemptEntry):
-            self._spend(entry.id, entry.result.usage, "the subject")
-        elif isinstance(entry, JudgingEntry):
-            self._spend(entry.id, entry.activity.usage, "a judge")
 
     def advance(self, done: int = 0, missed: int = 0) -> None:
         self.done += done
@@ -91,10 +102,9 @@ class Run:
         if self.progress is not None:
             self.progress(self.done, self.total, self.missed)
 
-    def _spend(self, entry: str, usage: Usage | None, spender: str) -> None:
-        if self.plan.budget is None or usage is None or entry in self._paid:
+    def _spend(self, usage: Usage | None, spender: str) -> None:
+        if self.plan.budget is None or usage is None:
             return
-        self._paid.add(entry)
         cost = usage.priced().cost
         if cost is None:
             model = f"{usage.model!r}" if usage.model else "its model"
@@ -105,4 +115,4 @@ class Run:
             return
         self._spent += cost
         if round(self._spent, 9) >= self.plan.budget:
-            self.stop(f"the budget of ${self.plan.budget:g} is spent")
+            self.stop(self._over_budget)

@@ -5,6 +5,7 @@ from typing import Any
 from prefect import State
 
 from evalflow.engine.run import Run
+from evalflow.engine.states import BY_STATUS
 from evalflow.engine.tasks import Work
 from evalflow.model.attempt import Attempt
 from evalflow.model.faults import describe
@@ -14,14 +15,6 @@ from evalflow.plan import Job, PlannedScorer
 from evalflow.scorers import ScorerFunction
 from evalflow.store.journal import AttemptEntry, ScoreEntry
 from evalflow.subjects import call_user
-
-_STATES = {
-    "pass": "Passed",
-    "fail": "Missed",
-    "unsure": "Unsure",
-    "error": "Errored",
-    "skip": "Skipped",
-}
 
 
 class ScoreWork(Work):
@@ -42,7 +35,7 @@ class ScoreWork(Work):
     async def perform(self) -> State[Any]:
         self._score = None
         score = self._score = await self._get_score()
-        return self.ended(_STATES[score.status], "" if score.passed else score.explanation)
+        return self.ended(BY_STATUS[score.status], "" if score.passed else score.explanation)
 
     def keep(self, attempt: AttemptEntry) -> None:
         """Journal the last try's score."""

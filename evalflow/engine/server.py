@@ -103,6 +103,7 @@ def become_lasting_server(port: int) -> NoReturn:
     settings = dict.fromkeys(
         ["PREFECT_API_URL", "PREFECT_UI_API_URL"], f"http://127.0.0.1:{port}/api"
     )
+    settings["PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT"] = "false"
     command = ["-P", "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     os.execve(sys.executable, [sys.executable, *command], BATCHING | os.environ | settings)
 

@@ -96,8 +96,7 @@ class _ShardWork:
         jobs = {job.key: job for job in plan.jobs}
         if not jobs.keys() >= set(shard.keys) or [s.key for s in plan.scorers] != shard.scorers:
             raise ConfigError("a Dask worker has other cases or scorers than this machine.")
-        for judge in plan.judges:
-            judge.prepare()
+        plan.prepare_judges()
         self.shard = shard
         self.jobs: list[Job] = [jobs[key] for key in shard.keys]
         self.run = Run(plan)

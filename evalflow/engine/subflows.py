@@ -58,7 +58,7 @@ class Subflow:
         self._context = copy_context()
         self._opened.set()
         await self._closing.wait()
-        if self._run.stopped:
+        if self._run.stopped and not self._run.only_over_budget:
             return Cancelled(message=f"The run stopped early: {self._run.stopped}")
         return Completed(message=", ".join(f"{n} {each}" for each, n in self.statuses.items()))
 

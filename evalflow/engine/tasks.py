@@ -16,6 +16,7 @@ from prefect.states import Completed, Failed
 
 from evalflow.engine.records import Records
 from evalflow.engine.run import Run
+from evalflow.engine.states import StateName
 from evalflow.model.faults import is_transient, retry_after
 from evalflow.model.values import shorten
 
@@ -47,13 +48,14 @@ class Work(ABC):
         backoff = min(_FIRST_BACKOFF * 2 ** (self.tries - 1), _LONGEST_BACKOFF)
         await asyncio.sleep(backoff * random.uniform(0.75, 1.25) if asked is None else asked)
 
-    def ended(self, name: str, reason: str = "") -> State[Any]:
-        """A final state. A miss is a task that did its job, so only an error is a failed one."""
+    def ended(self, name: StateName, reason: str = "") -> State[Any]:
+        """A final state. A miss is a task that did its job, so it is not a failed one."""
         message = self.run.saver.text(reason, _LONGEST_MESSAGE) or None
-        if name in ("Missed", "Unsure", "Errored"):
+        failed = name in ("Errored", "GateFailed")
+        if failed or name in ("Missed", "Unsure"):
             logger = get_run_logger()
-            (logger.error if name == "Errored" else logger.warning)("%s: %s", self.label, message)
-        return (Failed if name == "Errored" else Completed)(name=name, message=message)
+            (logger.error if failed else logger.warning)("%s: %s", self.label, message)
+        return (Failed if failed else Completed)(name=name, message=message)
 
 
 _work: ContextVar[Work] = ContextVar("evalflow_work")

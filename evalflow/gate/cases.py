@@ -36,8 +36,10 @@ def case_result(
 
 
 def _apply(rule: PassRule, tried: Tried, scores: Mapping[str, Score]) -> tuple[bool, str | None]:
+    # Whatever the rule, a pass must not rest on an attempt or a score that is not there.
     crashed = any(attempt.error is not None for attempt in tried.attempts)
-    if crashed or any(scores[scorer].missed for scorer in tried.case.must):
+    errored = crashed or any(score.status == "error" for score in scores.values())
+    if errored or any(scores[scorer].missed for scorer in tried.case.must):
         return False, None
     try:
         passed: object = rule(tried.case, dict(scores))

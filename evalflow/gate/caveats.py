@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from evalflow.gate.confirm import Finding
 from evalflow.gate.reference import Reference
 from evalflow.model.report import ScorerSummary
 from evalflow.model.results import CaseResult
@@ -9,10 +10,20 @@ from evalflow.model.values import count
 
 
 def caveats(
-    cases: Sequence[CaseResult], scorers: Mapping[str, ScorerSummary], reference: Reference
+    cases: Sequence[CaseResult],
+    scorers: Mapping[str, ScorerSummary],
+    findings: Sequence[Finding],
+    reference: Reference,
 ) -> Iterator[str]:
     if unscored := sum(not case.scored for case in cases):
         yield f"Every scorer skipped {count(unscored, 'case')}, which the pass rate leaves out."
+    if open_cases := {
+        f.evidence.case for f in findings if not (f.evidence.confirmed or f.evidence.passes)
+    }:
+        yield (
+            f"{count(len(open_cases), 'case')}, such as {min(open_cases)!r}, missed every extra "
+            "attempt, with too uneven a history to confirm a drop."
+        )
     for name, summary in scorers.items():
         skipped = [case for case in cases if case.scores[name].status == "skip"]
         if cases and summary.skip == len(cases):

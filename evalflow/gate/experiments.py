@@ -16,25 +16,31 @@ from evalflow.model.score import Score
 def experiment_of(
     name: str, about: object, run: Collection[Tried], verdict: Verdict, reference: Reference
 ) -> Experiment:
-    cleared = {(each.case, each.scorer) for each in verdict.evidence if not each.confirmed}
-    cases = {}
+    # A case with no pass left in its history is no longer worth running again each night.
+    cleared = {
+        (each.case, each.scorer)
+        for each in verdict.evidence
+        if not each.confirmed and (each.passes or each.history_passes)
+    }
+    cases: dict[str, dict[str, Outcome]] = {}
+    skipped: dict[str, list[str]] = {}
     for tried, result in zip(run, verdict.cases, strict=True):
-        outcomes = {}
         for scorer, score in result.scores.items():
+            could_drop = reference.can_drop(result.name, scorer)
             if score.status != "skip":
                 error = score.missed and tried.only_scorer_failed(scorer)
-                excused = error and reference.can_drop(result.name, scorer)
-                recovered = (result.name, scorer) in cleared and any(
-                    attempt.scores.get(scorer) for attempt in tried.extra
-                )
-                outcomes[scorer] = _outcome(tried, scorer, score, error, excused or recovered)
-        if outcomes:
-            cases[result.name] = outcomes
+                watched = (error and could_drop) or (result.name, scorer) in cleared
+                outcome = _outcome(tried, scorer, score, error, watched)
+                cases.setdefault(result.name, {})[scorer] = outcome
+            elif could_drop and scorer not in tried.case.skip:
+                skipped.setdefault(result.name, []).append(scorer)
     known = reference.fingerprints
     fingerprints = known.model_copy(
         update={"cases": {name: known.cases[name] for name in cases if name in known.cases}}
     )
-    return Experiment(name=name, about=about, cases=cases, fingerprints=fingerprints)
+    return Experiment(
+        name=name, about=about, cases=cases, skipped=skipped, fingerprints=fingerprints
+    )
 
 
 def _outcome(tried: Tried, scorer: str, score: Score, error: bool, watched: bool) -> Outcome:
@@ -63,7 +69,9 @@ def merged(old: Experiment, part: Experiment) -> Experiment:
         scorers=now.scorers | before.scorers,
         judges=now.judges | before.judges,
     )
-    return part.model_copy(update={"cases": cases, "fingerprints": fingerprints})
+    return part.model_copy(
+        update={"cases": cases, "skipped": old.skipped | part.skipped, "fingerprints": fingerprints}
+    )
 
 
 def dump_experiment(experiment: Experiment) -> str:

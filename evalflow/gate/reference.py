@@ -21,8 +21,13 @@ class Reference:
         return self.baseline.cases.get(case, {}).get(scorer) if self.baseline else None
 
     def can_drop(self, case: str, scorer: str) -> bool:
-        outcome = self.outcome(case, scorer)
-        return outcome is not None and outcome.can_drop
+        if outcome := self.outcome(case, scorer):
+            return outcome.can_drop
+        return self.baseline is not None and scorer in self.baseline.skipped.get(case, ())
+
+    def is_new(self, case: str) -> bool:
+        known = self.baseline
+        return known is not None and case not in known.cases and case not in known.skipped
 
     def note(self, case: str, scorer: str) -> str | None:
         """What, other than the subject, changed since the baseline."""

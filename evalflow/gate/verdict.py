@@ -75,13 +75,13 @@ class Gate:
             threshold=self.limits.threshold,
             violations=[breach.message for breach in breaches],
             breaches=breaches,
-            added=[case.name for case in scored if baseline and case.name not in baseline.cases],
+            added=[case.name for case in scored if self.reference.is_new(case.name)],
             removed=[
                 name for name in (baseline.cases if baseline and whole else ()) if name not in names
             ],
             changes=list(self._changes(summaries)),
             evidence=[finding.evidence for finding in findings],
-            warnings=list(caveats(cases, summaries, self.reference)),
+            warnings=list(caveats(cases, summaries, findings, self.reference)),
             scorers=summaries,
             cases=cases,
         )

@@ -101,7 +101,7 @@ class Judged(ABC):
         (verdict,) = verdicts
         said = f"{verdict.option} (p={verdict.answer.probabilities[verdict.option]:.2f})"
         if verdict.status == "unsure":
-            said = f"unsure, leaning to {said}"
+            said = f"leaning to {said}"
         reason = verdict.answer.reason
         return Score(
             status=verdict.status,

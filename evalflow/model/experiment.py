@@ -48,6 +48,8 @@ class Experiment(Record):
     name: str
     about: object = optional()
     cases: dict[str, dict[str, Outcome]]
+    skipped: dict[str, list[str]] = optional({})
+    """By case, the scorers that it used to pass and that skipped it: a later miss is a drop."""
     fingerprints: Fingerprints | None = optional()
 
 

@@ -11,25 +11,22 @@ import dataclasses
 import hashlib
 import json
 import re
-import sys
-import sysconfig
+from argparse import Namespace
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from enum import Enum
 from functools import partial
 from pathlib import Path, PurePath
-from types import FunctionType, MethodType, ModuleType
+from string import Template
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
 
-from evalflow.model.source import WHOLE, bytecode, names, syntax, written
+from evalflow.model.owners import is_users, users_file
+from evalflow.model.source import WHOLE, bytecode, imports, names, syntax, written
 from evalflow.model.values import to_jsonable
 
-_INSTALLED = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parent.parent / "_")[:-1],
-)
 _DEEPEST = 40
 
 
@@ -44,8 +41,19 @@ def fingerprint(value: object) -> str:
     return digest(_Describer().describe(value))[:12]
 
 
+def data_fingerprint(value: object) -> str:
+    """For a case: its objects count by their fields, without their classes' code."""
+    return digest(_Describer(with_classes=False).describe(value))[:12]
+
+
+def may_read(code: object, attribute: str) -> bool:
+    """Whether a function, or a helper of it, names the attribute anywhere."""
+    return attribute in json.dumps(to_jsonable(_Describer().describe(code)))
+
+
 class _Describer:
-    def __init__(self) -> None:
+    def __init__(self, *, with_classes: bool = True) -> None:
+        self._with_classes = with_classes
         self._seen: dict[int, object] = {}
         self._depth = 0
 
@@ -76,8 +84,13 @@ class _Describer:
             return [self.describe(item) for item in value]
         if isinstance(value, Set):
             return to_jsonable(value)
-        if isinstance(value, Enum | PurePath):  # a path differs by checkout; its last part does not
-            return value.name
+        if isinstance(value, Enum):
+            return [value.name, self.describe(value.value)]
+        if isinstance(value, PurePath):  # where the checkout lies is no part of it
+            here = Path.cwd()
+            return (value.relative_to(here) if value.is_relative_to(here) else value).as_posix()
+        if isinstance(value, SimpleNamespace | Namespace | Template):
+            return self.describe(vars(value))
         if isinstance(value, re.Pattern):
             return [value.pattern, value.flags]
         if isinstance(value, partial):
@@ -93,12 +106,14 @@ class _Describer:
         if dataclasses.is_dataclass(value):
             fields = (field.name for field in dataclasses.fields(value) if field.compare)
             return self._instance(value, {name: getattr(value, name) for name in fields})
-        if _is_users(type(value)):
+        if is_users(type(value)):
             return self._instance(value, getattr(value, "__dict__", {}))
         # A client or a model from a library: its state is not the scorer's definition.
         return type(value).__name__ if hasattr(value, "__dict__") else to_jsonable(value)
 
     def _instance(self, value: Any, fields: Mapping[str, Any]) -> Any:
+        if not self._with_classes:
+            return self.describe([type(value).__name__, fields])
         notes: set[object] = set()
         for method in _methods(type(value)):
             if method.__name__ not in ("__init__", "__post_init__"):
@@ -106,7 +121,7 @@ class _Describer:
         return self.describe([type(value), _without(fields, notes)])
 
     def _class(self, kind: type) -> Any:
-        if not _is_users(kind):
+        if not is_users(kind):
             return kind.__name__
         fields = [field.annotation for field in getattr(kind, "model_fields", {}).values()]
         tree = syntax(kind)
@@ -118,7 +133,7 @@ class _Describer:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not yet assigned
                 used[name] = cell.cell_contents
-        if not _is_users(function):
+        if not is_users(function):
             if hasattr(function, "__wrapped__"):
                 return self.describe(function.__wrapped__)
             return [function.__qualname__, self.describe(used)]
@@ -126,11 +141,10 @@ class _Describer:
         used |= _among(function.__globals__, mentioned)
         tree = syntax(code)
         notes = written(tree)
-        for name, value in used.items():
-            is_module = isinstance(value, ModuleType) and _is_users(value)
-            used[name] = _without(
-                _among(vars(value), mentioned) if is_module else value, notes[name]
-            )
+        used = {
+            name: _without(_reached(held, mentioned), notes[name]) for name, held in used.items()
+        }
+        used |= {f"import {module}": _imported(module) for module in imports(tree)}
         # Unparsed source has no comments or layout, and is the same on every Python version.
         text = ast.unparse(tree) if tree else bytecode(code)
         return [text, self.describe([function.__defaults__, function.__kwdefaults__, used])]
@@ -140,24 +154,30 @@ def _among(namespace: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Any
     return {name: namespace[name] for name in wanted if name in namespace}
 
 
+def _reached(value: Any, mentioned: Sequence[str], depth: int = 4) -> Any:
+    """Of one of the user's modules, only what the code names."""
+    if not (depth and isinstance(value, ModuleType) and is_users(value)):
+        return value
+    found = _among(vars(value), mentioned)
+    return {name: _reached(held, mentioned, depth - 1) for name, held in found.items()}
+
+
+def _imported(module: str) -> str | None:
+    """A module that a function imports for itself counts whole."""
+    with suppress(Exception):
+        if file := users_file(module):
+            return ast.unparse(ast.parse(file.read_bytes()))
+    return None
+
+
 def _methods(kind: type) -> list[FunctionType]:
-    members = (member for base in kind.__mro__ if _is_users(base) for member in vars(base).values())
-    functions = (member for member in members if isinstance(member, FunctionType))
+    members = (member for base in kind.__mro__ if is_users(base) for member in vars(base).values())
+    unwrapped = (getattr(each, "__func__", getattr(each, "fget", each)) for each in members)
+    functions = (member for member in unwrapped if isinstance(member, FunctionType))
     # Those that `dataclass` generates have no file, and differ between Python versions.
     return [
-        each for each in functions if _is_users(each) and each.__code__.co_filename != "<string>"
+        each for each in functions if is_users(each) and each.__code__.co_filename != "<string>"
     ]
-
-
-def _is_users(code: Any) -> bool:
-    if isinstance(code, FunctionType):
-        file = code.__code__.co_filename
-    else:
-        module = code if isinstance(code, ModuleType) else sys.modules.get(code.__module__)
-        if getattr(module, "__name__", "").partition(".")[0] in sys.stdlib_module_names:
-            return False
-        file = getattr(module, "__file__", None) or ""
-    return not file.startswith((*_INSTALLED, "<frozen")) and "site-packages" not in file
 
 
 def _without(value: Any, parts: Set[object]) -> Any:

@@ -28,6 +28,10 @@ class AttemptResult(Record):
     """`module:class` of an output that can be rebuilt from its JSON."""
     exact: bool = optional(True)
     """False if the subject's own object cannot be had back from `output`."""
+    exact_steps: bool = optional(True)
+    """False if a step held objects, which are now JSON."""
+    cases_context: bool = optional(False)
+    """`context` is the case's own, since the subject gave none."""
     altered: bool = optional(False)
     """Some text was cut or had a secret taken out."""
     scores: dict[str, Score] = Field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Taking secrets out of text before it is saved, logged or sent to Prefect."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote
 
 from evalflow.model.values import encodable
@@ -10,6 +10,8 @@ REDACTED = "[redacted]"
 
 # A shorter value, such as a placeholder key "test", would blot out ordinary words.
 _SHORTEST = 8
+_SHORTEST_STUMP = 6
+_CUT = re.compile(r"(…|\.\.\.)")
 _SECRET_NAME = re.compile(
     r"(?:^|[_-])(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|AUTH_STRING|CREDENTIALS?)$", re.I
 )
@@ -40,9 +42,31 @@ class Redactor:
         text = encodable(text)
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)
+        if self._secrets and (len(pieces := _CUT.split(text)) > 1):
+            text = "".join(self._without_stumps(pieces))
         text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text)
         text = _BEARER.sub(rf"\1{REDACTED}", text)
         return _MODEL_KEY.sub(REDACTED, text)
+
+    def _without_stumps(self, pieces: list[str]) -> Iterator[str]:
+        """A message that quotes part of a text may have cut through a secret."""
+        for index, piece in enumerate(pieces):
+            if index % 2 == 0:  # the odd ones are the marks
+                if index > 0 and (stump := self._stump(piece, 1)):
+                    piece = REDACTED + piece[stump:]
+                if index < len(pieces) - 1 and (stump := self._stump(piece, -1)):
+                    piece = piece[:-stump] + REDACTED
+            yield piece
+
+    def _stump(self, piece: str, end: int) -> int:
+        """How much of one end of the piece lies within a secret, if that is enough to matter."""
+        length = _SHORTEST_STUMP
+        while length <= len(piece):
+            part = piece[:length] if end == 1 else piece[-length:]
+            if not any(part in secret for secret in self._secrets):
+                break
+            length += 1
+        return length - 1 if length > _SHORTEST_STUMP else 0
 
     def __repr__(self) -> str:
         return "Redactor()"

@@ -38,6 +38,15 @@ def names(code: CodeType) -> Iterator[str]:
             yield from names(constant)
 
 
+def imports(tree: ast.AST | None) -> Iterator[str]:
+    """The modules that import statements in the code may name."""
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+
+
 def written(tree: ast.AST | None) -> dict[str, set[object]]:
     """By variable, the keys and attributes that the code writes to as it runs."""
     parts: dict[str, set[object]] = defaultdict(set)

@@ -26,8 +26,9 @@ def check_not_loading() -> None:
 
 
 def load_evaluation(target: str) -> Definition:
-    """The evaluation itself, or a function of no arguments that returns one."""
+    """The evaluation itself, its flow, or a function of no arguments that returns one."""
     found = load_object(target, "evaluation")
+    found = getattr(found, "definition", found)  # an evaluation's flow stands for it
     if callable(found):
         found = _users_code(f"Calling {target}", found)
     if not isinstance(found, Definition):

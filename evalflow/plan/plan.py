@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from evalflow.gate import Limits
 from evalflow.judges import Judge, Judged
 from evalflow.model.case import Case
 from evalflow.model.experiment import Experiment, Fingerprints
+from evalflow.model.fingerprint import may_read
+from evalflow.model.names import new_run_id
 from evalflow.model.results import AttemptResult
 from evalflow.model.score import Score
 from evalflow.model.secrets import Redactor
 from evalflow.plan.options import Options
-from evalflow.scorers import ScorerFunction
+from evalflow.scorers import Check, ScorerFunction
 from evalflow.store.files import Location
-from evalflow.store.runs import Results, RunFolder
+from evalflow.store.runs import Manifest, Results, RunFolder
 from evalflow.subjects import Subject
 
 
@@ -28,6 +32,11 @@ class PlannedScorer:
     judge_fingerprint: str | None
     key: str
     """In the journal. It changes with anything that could change a score."""
+
+    @cached_property
+    def needs_real_steps(self) -> bool:
+        """evalflow's own scorers compare steps as JSON, but a user's may expect its objects."""
+        return not isinstance(self.scorer, Check | Judged) and may_read(self.scorer, "steps")
 
     def skips(self, case: Case) -> Score | None:
         """The score of a case on which it does not run."""
@@ -95,6 +104,7 @@ class Plan:
     """The flags that narrowed the run."""
     complete: bool
     """It covers every case and scorer afresh, so it may become `LAST_GREEN`."""
+    rescore: bool = False
     redact: Redactor
     options: Options
     warnings: Sequence[str] = field(default=())
@@ -106,6 +116,24 @@ class Plan:
     @property
     def judges(self) -> list[Judge]:
         return judges_of(self.scorers)
+
+    def manifest(self, started: datetime, flow_run_id: str) -> Manifest:
+        return Manifest(
+            name=self.name,
+            run_id=new_run_id(self.name, started),
+            started=started,
+            flow_run_id=flow_run_id,
+            subject=self.subject_fingerprint,
+            rescore=self.rescore,
+            selection=[self.redact(word) for word in self.selection],
+            repeats=self.options.overrides.get("repeats"),
+            judge=None if self.options.judge == "none" else self.options.judge,
+            judge_model=self.options.judge_model,
+        )
+
+    def prepare_judges(self) -> None:
+        for judge in self.judges:
+            judge.prepare()
 
     def scorers_for(self, job: Job) -> list[PlannedScorer]:
         return [each for each in self.scorers if job.only is None or each.name in job.only]

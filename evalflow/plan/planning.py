@@ -20,11 +20,12 @@ from evalflow.plan.loading import load_evaluation
 from evalflow.plan.options import Options
 from evalflow.plan.origin import program
 from evalflow.plan.plan import Plan, PlannedCase, PlannedScorer, judges_of
+from evalflow.plan.resuming import as_it_began, check_covers, to_resume
 from evalflow.plan.scoring import plan_scorers
 from evalflow.plan.selecting import case_fingerprint, plan_cases, select
 from evalflow.store.baselines import read_experiment
 from evalflow.store.files import Location
-from evalflow.store.runs import Results, RunFolder
+from evalflow.store.runs import Results
 from evalflow.store.saving import Saver
 from evalflow.subjects import adapt
 
@@ -34,10 +35,17 @@ LONGEST_NAME = 200
 def make_plan(definition: Definition, options: Options) -> Plan:
     """Raises `ConfigError` for whatever is wrong. It reads files, and writes none."""
     options = _with_origin(options, definition)
-    definition = copy.copy(definition)
-    vars(definition).update(options.overrides)
     name = _name(definition.name)
     warnings: list[str] = []
+    results_dir = options.overrides.get("results_dir", definition.results_dir)
+    results = Results(_writable("results_dir", results_dir, folder=True))
+    resume = None if options.resume is None else to_resume(results, name, options.resume)
+    if resume is not None:
+        options = as_it_began(options, resume)
+    elif options.resume is not None:
+        warnings.append("There was no run to resume, so this one started afresh.")
+    definition = copy.copy(definition)
+    vars(definition).update(options.overrides)
 
     subject = None if definition.subject is None else adapt(definition.subject)
     rows = to_cases(definition.data)
@@ -48,6 +56,8 @@ def make_plan(definition: Definition, options: Options) -> Plan:
     repeats = whole_number("repeats", definition.repeats, 1, 1000)
     every = plan_cases(rows, recorded=subject is None, repeats=repeats, redact=redact)
     cases, selection = select(every, options)
+    if resume is not None:
+        check_covers(resume, [redact(word) for word in selection])
 
     concurrency = whole_number("concurrency", definition.concurrency, 1, 4096)
     if subject and subject.exclusive and concurrency > 1:
@@ -56,10 +66,6 @@ def make_plan(definition: Definition, options: Options) -> Plan:
     throttle = to_seconds(definition.throttle, "throttle", zero=True)
     _check_dask(options, throttle)
     baseline, baseline_name = _baseline(definition, warnings)
-    results = Results(_writable("results_dir", definition.results_dir, folder=True))
-    save = None if definition.save is None else _writable("save", definition.save)
-    if save:
-        read_experiment(save, name)  # never write over a file that is something else
     unjudged = options.judge == "none" and any(_unjudged(scorers, cases))
     return Plan(
         name=name,
@@ -70,18 +76,18 @@ def make_plan(definition: Definition, options: Options) -> Plan:
         scorers=scorers,
         citations=definition.citations,
         fingerprints=_fingerprints(cases, scorers, recorded=subject is None),
-        limits=plan_limits(definition, [scorer.name for scorer in scorers]),
+        limits=plan_limits(definition, [scorer.name for scorer in scorers], rows, warnings),
         baseline=baseline,
         baseline_name=baseline_name,
         last_green=definition.compare in (LAST_GREEN, LAST_GREEN.value),
-        save=save,
+        save=_save(definition.save, name),
         concurrency=concurrency,
         timeout=to_seconds(definition.timeout, "timeout"),
         retries=whole_number("retries", definition.retries, 0, 100),
         throttle=throttle,
         budget=_budget(definition.budget, judges),
         results=results,
-        resume=_resumed(results, name, options.resume, warnings),
+        resume=resume,
         outputs={kind: _writable(f"--{kind}-out", to) for kind, to in options.outputs.items()},
         selection=selection,
         complete=not selection and not unjudged,
@@ -124,6 +130,16 @@ def _baseline(definition: Definition, warnings: list[str]) -> tuple[Experiment |
     return baseline, str(file) if baseline else None
 
 
+def _save(where: Pathish | None, name: str) -> Location | None:
+    if where is None:
+        return None
+    file = _writable("save", where)
+    if file.is_stream:
+        raise ConfigError(f"save must be a file that can be read again, not {file}.")
+    read_experiment(file, name)  # never write over a file that is something else
+    return file
+
+
 def _location(argument: str, where: object) -> Location:
     if not isinstance(where, str | os.PathLike) or not os.fspath(where):
         raise ConfigError(f"{argument} must be a path, not {where!r:.80}.")
@@ -147,13 +163,6 @@ def _budget(budget: float | None, judges: Sequence[Judge]) -> float | None:
                 f"A budget cannot be kept: give {judge!r} a price=, as none is known."
             )
     return budget
-
-
-def _resumed(results: Results, name: str, run: str | None, warnings: list[str]) -> RunFolder | None:
-    if run == "latest" and next(results.runs(name), None) is None:
-        warnings.append("There was no run to resume, so this one started afresh.")
-        return None
-    return None if run is None else results.find(run, name)
 
 
 def _check_dask(options: Options, throttle: float) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from evalflow.model.errors import ConfigError
+from evalflow.model.experiment import Experiment
 from evalflow.model.report import RunRecord
 from evalflow.model.results import AttemptResult
 from evalflow.model.values import count, preview
@@ -43,17 +44,27 @@ def rescoring(plan: Plan, stored: RunRecord) -> Plan:
         subject=None,
         limits=replace(plan.limits, confirm=0),
         complete=False,
+        rescore=True,
         save=plan.save if "save" in plan.options.overrides else None,
     )
     if "compare" in plan.options.overrides:
         return replace(plan, warnings=[*warnings, *plan.warnings])
     return replace(
         plan,
-        baseline=stored.experiment,
+        baseline=_at_face_value(stored.experiment),
         baseline_name=f"run {stored.run_id}",
         last_green=False,
         warnings=warnings,
     )
+
+
+def _at_face_value(experiment: Experiment) -> Experiment:
+    """Or a miss that was watched would drop against itself."""
+    cases = {
+        case: {name: each.model_copy(update={"watched": False}) for name, each in outcomes.items()}
+        for case, outcomes in experiment.cases.items()
+    }
+    return experiment.model_copy(update={"cases": cases, "skipped": {}})
 
 
 def _with_standing_scores(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from evalflow.model.case import Case
 from evalflow.model.errors import ConfigError, choices
-from evalflow.model.fingerprint import fingerprint
+from evalflow.model.fingerprint import data_fingerprint
 from evalflow.model.secrets import Redactor
 from evalflow.model.values import as_text, count, preview
 from evalflow.plan.options import Options
@@ -45,7 +45,7 @@ def jobs_for(rows: Sequence[Case]) -> tuple[Job, ...]:
     return tuple(
         Job(
             case=row,
-            key=f"{fingerprint(_stated(row))}.{number}",
+            key=f"{data_fingerprint(_stated(row))}.{number}",
             label=row.name if len(rows) == 1 else f"{row.name} ({number} of {len(rows)})",
         )
         for number, row in enumerate(rows, 1)
@@ -55,7 +55,7 @@ def jobs_for(rows: Sequence[Case]) -> tuple[Job, ...]:
 def case_fingerprint(case: Case, *, recorded: bool) -> str:
     # A recording's other columns, such as a trace id, differ each time it is made.
     left_out = _NOT_THE_CASE | {"metadata"} if recorded else _NOT_THE_CASE
-    return fingerprint({name: v for name, v in _stated(case).items() if name not in left_out})
+    return data_fingerprint({name: v for name, v in _stated(case).items() if name not in left_out})
 
 
 def _stated(case: Case) -> dict[str, object]:

@@ -96,7 +96,9 @@ class Digest:
         if run.selection:
             caveats.append(f"Partial run: {line(run.selection)}")
         if not run.complete and not caveats:
-            caveats.append("Partial run: not every case and scorer ran afresh.")
+            caveats.append(
+                "Partial run (a rescore, or --judge none): it cannot be the last green run."
+            )
         return caveats
 
     @property
@@ -107,7 +109,9 @@ class Digest:
         if judging.requests and not judging.usage:
             judge.append("cost unknown")
         if judging.requests or judging.cached:
-            judge.insert(0, f"{count(judging.requests, 'request')}, {judging.cached:,} cached")
+            judge.insert(
+                0, f"{count(judging.requests, 'request')}, {count(judging.cached, 'cached answer')}"
+            )
         facts = {
             "Baseline": run.baseline and line(run.baseline),
             "Repeats": run.repeats > 1 and f"{run.repeats} attempts a case",

@@ -4,7 +4,7 @@ from typing import TextIO
 
 from evalflow.model.report import RunRecord
 from evalflow.model.results import CaseResult
-from evalflow.model.values import count
+from evalflow.model.values import count, preview
 from evalflow.reports.digest import Digest, limits
 from evalflow.reports.notes import flaky
 from evalflow.reports.terminal import STYLES, Page, Part
@@ -74,6 +74,9 @@ def _failing(page: Page, digest: Digest) -> None:
 
 def _case(page: Page, digest: Digest, case: CaseResult) -> None:
     page.say((label(case.name), "bold"), indent=2)
+    missed = (each for each in case.attempts if any(s.missed for s in each.scores.values()))
+    if (attempt := next(missed, None)) and attempt.error is None:
+        page.say((f"output {line(preview(attempt.output, 140))}", "dim"), indent=4, hang=2)
     misses = digest.misses(case)
     for miss in misses[:_MISSES_A_CASE]:
         marks = f"[{', '.join(miss.marks)}]", "red" if miss.blocking else "yellow"

@@ -10,7 +10,7 @@ from evalflow.model.errors import ConfigError
 from evalflow.model.score import Score
 from evalflow.model.values import count, preview
 from evalflow.scorers.arguments import share, whole_number
-from evalflow.scorers.check import Check, required, some, verdict
+from evalflow.scorers.check import Check, some, verdict
 from evalflow.scorers.reading import output_text
 
 
@@ -62,7 +62,9 @@ def recall(k: int | None = None, at_least: float = 1.0) -> Check:
     share(at_least, "recall(at_least=)")
 
     def score(attempt: Attempt) -> Score:
-        relevant = dict.fromkeys(required(attempt, "relevant_refs"))
+        relevant = dict.fromkeys(attempt.case.relevant_refs)
+        if not relevant:
+            return Score.skip("the case has no relevant_refs")
         if attempt.retrieved_refs is None:
             return Score.error("retrieval was not observed; return Reply(..., retrieved_refs=)")
         retrieved = [str(ref) for ref in attempt.retrieved_refs[:k]]

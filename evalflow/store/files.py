@@ -42,6 +42,11 @@ class Location:
     def local(self) -> Path | None:
         return Path(self.path) if "file" in self.system.protocol else None
 
+    @property
+    def is_stream(self) -> bool:
+        """Such as /dev/stdout."""
+        return self.local is not None and (self.local.is_char_device() or self.local.is_fifo())
+
     def names(self) -> list[str]:
         """What a folder holds; nothing if it does not exist."""
         self.system.invalidate_cache(self.path)
@@ -64,8 +69,8 @@ class Location:
             self.system.makedirs(self.path.rpartition("/")[0], exist_ok=True)
             self.system.pipe_file(self.path, text.encode())
             return
-        if self.local.is_char_device() or self.local.is_fifo():
-            self.local.write_bytes(text.encode())  # such as /dev/stdout, not to be replaced
+        if self.is_stream:
+            self.local.write_bytes(text.encode())
             return
         target = self.local.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +85,9 @@ class Location:
     def check_writable(self, argument: str, *, folder: bool = False) -> None:
         """Find out now, leaving nothing behind, what would otherwise fail after the run."""
         path = self.local
-        if path is None or path.is_char_device() or path.is_fifo():
+        if path is None:
+            self._probe(argument, folder)
+        if path is None or self.is_stream:
             return
         try:
             if path.exists() and path.is_dir() != folder:
@@ -90,3 +97,13 @@ class Location:
                 pass
         except OSError as error:
             raise ConfigError(f"{argument} {self} cannot be written: {error.strerror}.") from None
+
+    def _probe(self, argument: str, folder: bool) -> None:
+        beside = self.path if folder else self.path.rpartition("/")[0]
+        probe = replace(self, path=beside) / f".{uuid4().hex}.tmp"
+        try:
+            probe.write("")
+        except Exception as error:
+            raise ConfigError(f"{argument} {self} cannot be written: {describe(error)}") from None
+        with suppress(Exception):  # the right to write need not bring the right to delete
+            self.system.rm_file(probe.path)

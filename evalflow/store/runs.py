@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self, TypeVar
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from evalflow.model.errors import ConfigError
-from evalflow.model.names import RUN_ID, new_run_id, slug
+from evalflow.model.names import RUN_ID, slug
 from evalflow.model.record import Record
 from evalflow.model.report import RunRecord
 from evalflow.store.files import Location
@@ -32,6 +32,12 @@ class Manifest(Record):
     flow_run_id: str | None
     subject: str | None
     """The subject's fingerprint."""
+    rescore: bool = False
+    selection: list[str] = Field(default_factory=list)
+    repeats: int | None = None
+    judge: str | None = None
+    judge_model: str | None = None
+    """These four are as the run's flags had them."""
 
 
 class Timings(Record):
@@ -65,15 +71,10 @@ class RunFolder:
 class Results:
     location: Location
 
-    def create(
-        self, name: str, started: datetime, flow_run_id: str, subject: str | None
-    ) -> RunFolder:
-        run_id = new_run_id(name, started)
-        manifest = Manifest(
-            name=name, run_id=run_id, started=started, flow_run_id=flow_run_id, subject=subject
-        )
-        (self.location / run_id / "run.json").write(manifest.model_dump_json(indent=2))
-        return RunFolder(self.location / run_id, manifest)
+    def create(self, manifest: Manifest) -> RunFolder:
+        location = self.location / manifest.run_id
+        (location / "run.json").write(manifest.model_dump_json(indent=2))
+        return RunFolder(location, manifest)
 
     def runs(self, name: str | None = None) -> Iterator[RunFolder]:
         """Newest first; of one evaluation, if named."""

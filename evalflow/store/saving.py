@@ -71,6 +71,11 @@ class Saver:
             output_type=kind,
             exact=plain or kind is not None,
             altered=altered,
+            exact_steps=all(
+                _is_json([real.args, real.output], [saved.args, saved.output])
+                for real, saved in zip(attempt.steps or (), steps or (), strict=True)
+            ),
+            cases_context=context is not None and attempt.context is attempt.case.context,
             error=error and self.text(error, _LONGEST_REASON),
             traceback=traceback and self.text(traceback, _LONGEST_REASON),
             seconds=attempt.seconds,
@@ -103,7 +108,7 @@ def restore(result: AttemptResult, case: Case) -> tuple[Attempt, bool]:
     attempt = Attempt(
         case=case,
         output=output,
-        context=case.context if result.context is None else result.context,
+        context=case.context if result.cases_context or result.context is None else result.context,
         steps=result.steps,
         retrieved_refs=result.retrieved_refs,
         seconds=result.seconds,

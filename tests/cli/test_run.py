@@ -188,3 +188,16 @@ def test_init_writes_what_runs_and_overwrites_nothing(here):
     code, out, _ = here("init")
     assert (code, here(*shlex.split(out.splitlines()[-1])[1:])[0]) == (0, 0)
     assert "there already" in here("init")[2]
+
+
+def test_a_mistake_before_main_is_exit_2_too(shell):
+    shell.write("e.py", "from evalflow import load_cases\nload_cases('nope.csv')")
+    report = shell.json("python", "e.py")
+    assert (report["exit_code"], "e.py, line 2" in report["error"]) == (2, True)
+
+
+def test_a_flow_stands_for_its_evaluation_and_an_empty_variable_for_none(here, monkeypatch):
+    monkeypatch.setenv("EVAL_PASS_THRESHOLD", "")
+    source = EVALUATION.replace("atexit.register", "str, ")
+    here.write("flowing.py", f"{source}\n    nightly = evaluation.flow()")
+    assert "is ready" in here("run", "flowing.py:nightly", "--dry-run")[1]

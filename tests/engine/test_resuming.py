@@ -1,13 +1,17 @@
 import json
 from collections import Counter
 from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from uuid import uuid4
 
 import pytest
 
-from evalflow import LAST_GREEN, Allow, ConfigError, Reply, Usage, matches
+from evalflow import LAST_GREEN, Allow, ConfigError, Reply, Step, Usage, matches
+from evalflow.engine import Run, execute
 from evalflow.engine.history import approve
+from evalflow.plan import Options, make_plan
+from evalflow.plan.rescoring import rescoring
 
 CASES = [{"input": word, "expected_output": word} for word in "abcdef"]
 
@@ -143,3 +147,37 @@ def test_confirm_clears_a_flake_and_counts_a_break(evaluate):
     calls = agent.calls.total()
     assert run(evaluation, resume=True).evidence == report.evidence
     assert agent.calls.total() == calls
+
+
+def test_resume_keeps_the_runs_repeats_and_never_narrows_it(evaluate):
+    agent = Agent()
+    agent.script = {"a": ".x"}
+    flow = evaluate(CASES, subject=agent, concurrency=1).flow()
+    flow(repeats=2, return_state=True)
+    report = flow(resume="latest", return_state=True).result(raise_on_failure=False).report
+    assert (report.repeats, report.passed, agent.calls.total()) == (2, False, 12)
+    assert "The subject was not called" in report.warnings[0]
+    assert (
+        "cannot be resumed with --limit"
+        in flow(resume="latest", limit=1, return_state=True).message
+    )
+
+
+def test_a_budget_spent_on_the_last_call_voids_nothing(evaluate):
+    report = run(evaluate(CASES, subject=Agent(Usage(cost=1)), budget=6, concurrency=1))
+    assert (report.passed, report.complete) == (True, True)
+
+
+def test_a_rescore_has_todays_context_real_objects_and_is_not_resumed(evaluate):
+    def subject(word):
+        return Reply(word, steps=[Step(name="pay", output=Decimal("1.5"))])
+
+    def evaluation(context, paid):
+        scorers = {"grounded": lambda a: a.output in a.context, "paid": paid}
+        return evaluate([{"input": "blue", "context": [context]}], subject=subject, scorers=scorers)
+
+    first = run(evaluation("blue", lambda a: True))
+    edited = evaluation("green", lambda a: a.steps[0].output == Decimal("1.5"))
+    scores = execute(Run(rescoring(make_plan(edited, Options()), first))).cases[0].scores
+    assert (scores["grounded"].status, scores["paid"].status) == ("fail", "error")
+    assert run(edited, resume=True).run_id == first.run_id

@@ -61,7 +61,7 @@ def test_a_run_as_prefect_sees_it(evaluate, api):
         "bad · matches": "Missed",
         "bad · idle": "Skipped",
         "{odd}": "Errored",
-        "gate": "Missed",
+        "gate": "GateFailed",
     }
     logs = api.logs(report.flow_run_id)
     assert any(line.startswith("bad · matches:") and "worse" in line for line in logs)
@@ -69,9 +69,7 @@ def test_a_run_as_prefect_sees_it(evaluate, api):
     artifacts = api.artifacts(report.flow_run_id)
     assert artifacts["progress"]["data"] == 100
     assert artifacts["markdown"]["key"] == "refund-bot-v2-a-b-100-report"
-    assert artifacts["result"]["data"]["cases"]["good"] == {
-        "matches": {"pass": True, "value": 1}
-    }
+    assert artifacts["result"]["data"]["cases"]["good"] == {"matches": {"pass": True, "value": 1}}
     assert json.loads(Path(report.folder, "report.json").read_text())["exit_code"] == 1
     assert "in subject" in report.cases[2].attempts[0].traceback
 

@@ -115,3 +115,11 @@ def test_the_simulation_tells_the_gates_apart():
     results = measure(trials=8)
     assert results["confirm=10", "one steady case broken"][0] == 1
     assert results["confirm=10", "unchanged"][0] < 0.3 < results["plain drop gate", "unchanged"][0]
+
+
+def test_a_drop_that_could_not_be_confirmed_is_flagged_and_stays_watched():
+    never = {"x": tried("x", "F", "F F F F F"), "y": "P"}
+    last_night = past(never, history=UNEVEN, confirm=5)
+    verdict = decide(never, history=[last_night, *UNEVEN], confirm=5, allow=LOOSE)
+    assert verdict.scorers["a"].flaky == ["x"]
+    assert "missed every extra attempt" in verdict.warnings[0]

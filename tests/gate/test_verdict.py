@@ -167,3 +167,14 @@ def test_losing_a_pass_never_turns_red_to_green(now, before, allow, threshold, m
     for index, row in enumerate(rows):
         for at in (at for at, letter in enumerate(row) if letter == "P"):
             assert not passes([*rows[:index], row[:at] + worse + row[at + 1 :], *rows[index + 1 :]])
+
+
+def test_a_skip_does_not_hide_a_later_break():
+    skipped = past({"x": "S", "y": "P"}, baseline=past({"x": "P", "y": "P"}))
+    verdict = decide({"x": "F", "y": "P"}, baseline=skipped, threshold=0)
+    assert (verdict.scorers["a"].broke, verdict.added) == (["x"], [])
+
+
+def test_no_pass_rule_passes_a_case_with_an_error():
+    verdict = decide({"x": "PE", "y": "PF"}, pass_rule=by_category({}, default="a"), threshold=1)
+    assert (verdict.pass_rate, verdict.exit_code) == (0.5, 3)

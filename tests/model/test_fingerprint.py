@@ -1,3 +1,4 @@
+import sys
 import textwrap
 from itertools import count
 
@@ -8,6 +9,9 @@ from evalflow.model.fingerprint import fingerprint
 SOURCE = """
 import re
 from functools import partial
+from pathlib import Path
+from string import Template
+from types import SimpleNamespace
 from evalflow import mentions
 
 BANNED = ["sorry"]
@@ -15,6 +19,8 @@ PATTERN = re.compile("a+")
 STATE = {"calls": 0, "bar": 5}
 seen = []
 unrelated = 1
+CONFIG = [SimpleNamespace(width=1), Template("Hi $name"), Path("v1/words")]
+FLOOR = 0
 
 def helper(text, most=10):
     return len(text) < most
@@ -25,7 +31,11 @@ class Rule:
 
     def __call__(self, text):
         self.calls += 1
-        return len(text) != self.limit
+        return len(text) != self.limit and CONFIG
+
+    @staticmethod
+    def floor():
+        return FLOOR
 
 def make(word, rule=Rule(3)):
     def scorer(text):
@@ -65,6 +75,10 @@ def load(tmp_path):
         ("a > 1", "a > 2"),
         ("most=7", "most=8"),
         ('"refund"', '"return"'),
+        ("width=1", "width=2"),
+        ("Hi $name", "Bye $name"),
+        ("FLOOR = 0", "FLOOR = 1"),
+        ("v1/words", "v2/words"),
     ],
 )
 def test_an_edit_that_could_change_a_score_changes_it(load, old, new):
@@ -88,3 +102,22 @@ def test_being_called_does_not(load):
 
 def test_code_without_source_still_counts():
     assert fingerprint(eval("lambda a: a == 1")) != fingerprint(eval("lambda a: a == 2"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import shop_rules.limits\nscorers = lambda a: a < shop_rules.limits.MOST",
+        "def scorers(a):\n    from shop_rules.limits import MOST\n    return a < MOST",
+    ],
+)
+def test_a_constant_in_another_of_the_users_modules_counts(load, tmp_path, monkeypatch, source):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "shop_rules").mkdir()
+    found = set()
+    for most in (1, 22):
+        (tmp_path / "shop_rules" / "limits.py").write_text(f"MOST = {most}")
+        found.add(fingerprint(load(source)))
+        for name in ("shop_rules", "shop_rules.limits"):
+            sys.modules.pop(name, None)
+    assert len(found) == 2

@@ -125,3 +125,9 @@ def test_durations():
 @pytest.mark.parametrize("name", ["Refund_Bot (v2)", "京都", "../..", "x" * 200])
 def test_any_name_gives_a_run_id(name):
     assert RUN_ID.fullmatch(new_run_id(name, datetime.now(UTC)))
+
+
+@pytest.mark.parametrize("cut", ["key k9x8c7v6b…", "…6b5n4m3l2 end", "...x8c7v6b5n..."])
+def test_a_secret_that_a_message_cut_through_is_taken_out_too(cut):
+    redacted = Redactor(["k9x8c7v6b5n4m3l2"])(f"{cut} and so on…")
+    assert ("[redacted]" in redacted, "6b" in redacted, "so on…" in redacted) == (True, False, True)

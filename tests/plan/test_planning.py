@@ -63,6 +63,8 @@ def never(input):
         ({"allow": {"matches": {"misses": 1}}}, "miss and drop"),
         ({"allow": {"matches": 0.1}}, "count of cases"),
         ({"pass_rule": by_category({"billing": ["nope"]})}, "pass_rule names"),
+        ({"pass_rule": lambda scores: True}, r"rule\(case, scores\)"),
+        ({"save": "/dev/null"}, "read again"),
         ({"threshold": 90}, "0 to 1"),
         ({"threshold": float("nan")}, "0 to 1"),
         ({"repeats": 0}, "repeats"),
@@ -157,3 +159,8 @@ def test_a_cases_history_survives_new_tags_but_not_a_new_expectation(plan):
         return plan(data=[CASES[0] | changes]).fingerprints.cases["a"]
 
     assert fingerprint() == fingerprint(tags=["new"]) != fingerprint(expected_output="A")
+
+
+def test_a_pass_rule_that_would_do_nothing_is_pointed_out(plan):
+    unused, misspelt = plan(pass_rule=by_category({"biling": ["matches"]})).warnings
+    assert ("without a threshold" in unused, "Did you mean 'billing'" in misspelt) == (True, True)

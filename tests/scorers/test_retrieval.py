@@ -30,4 +30,4 @@ def test_recall():
 def test_recall_tells_nothing_retrieved_from_nothing_known():
     assert recall()(attempt(retrieved_refs=[], relevant_refs="a")).status == "fail"
     assert recall()(attempt(relevant_refs="a")).status == "error"
-    assert recall()(attempt(retrieved_refs=["a"])).status == "error"
+    assert recall()(attempt(retrieved_refs=["a"])).status == "skip"

@@ -7,12 +7,13 @@ import pytest
 from pydantic import BaseModel
 
 from evalflow import Attempt, Case, ConfigError, Report, Score, Step
+from evalflow.model.names import new_run_id
 from evalflow.model.results import AttemptResult
 from evalflow.model.secrets import Redactor
 from evalflow.store.files import Location
 from evalflow.store.journal import AttemptEntry, ScoreEntry, open_journal, read_journal
 from evalflow.store.ledger import Ledger
-from evalflow.store.runs import Results
+from evalflow.store.runs import Manifest, Results
 from evalflow.store.saving import LONGEST_TEXT, Saver, restore
 
 CASE = Case(input="x")
@@ -73,7 +74,15 @@ def test_finding_runs(place):
     results = Results(place)
     times = [NOON, NOON + timedelta(microseconds=17), NOON + timedelta(days=1)]
     first, second, other = (
-        results.create(name, time, "f", None)
+        results.create(
+            Manifest(
+                name=name,
+                run_id=new_run_id(name, time),
+                started=time,
+                flow_run_id="f",
+                subject=None,
+            )
+        )
         for name, time in zip(["A b", "A b", "a-b"], times, strict=True)
     )
     assert results.find("latest") == other
