@@ -1,5 +1,6 @@
 """Running the eval flow from a script, a test or the command line."""
 
+import asyncio
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
 from typing import Any
@@ -28,8 +29,10 @@ def call_flow(run: Run) -> Report:
     outcome: Future[Report] = Future()
     flow = Flow(_body, name=flow_name(run.plan.name), persist_result=False, retries=0)
     with connected() as connection:
+        calling: list[Any] = []
 
         async def call() -> None:
+            calling.append(asyncio.current_task())
             _current.set((run, outcome))
             await flow(return_state=True)
 
@@ -44,7 +47,8 @@ def call_flow(run: Run) -> Report:
         finally:
             if run.interrupted or not called.done():
                 connection.patience = 0.1
-            called.cancel()
+            if calling and not called.done():
+                wait([loop.start(loop.abort(calling[0]))], timeout=0.4)
     if outcome.done():
         return outcome.result()
     raise ConfigError(

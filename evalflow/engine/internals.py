@@ -14,6 +14,8 @@ from prefect._internal.concurrency.services import _active_services
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
+from evalflow.engine.loop import abort
+
 _GATHERING = 0.02
 _next_event = EventsWorker._get_item
 
@@ -57,9 +59,7 @@ def drop_unsent() -> None:
 
 async def _end(sender: Any, task: "asyncio.Task[None]") -> None:
     sender._done_event.set()
-    while not task.done():  # closing its connection is another wait
-        task.cancel()
-        await asyncio.wait([task], timeout=0.02)
+    await abort(task)
 
 
 def _senders() -> list[Any]:

@@ -30,3 +30,11 @@ def _loop() -> asyncio.AbstractEventLoop:
     loop.set_default_executor(DaemonExecutor())
     threading.Thread(target=loop.run_forever, name="evalflow-engine", daemon=True).start()
     return loop
+
+
+async def abort(task: asyncio.Task[Any]) -> None:
+    """Cancel until it ends: Prefect answers a cancellation with more calls to the server."""
+    for _ in range(15):
+        if not task.cancel():
+            return
+        await asyncio.wait([task], timeout=0.02)

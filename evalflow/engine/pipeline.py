@@ -35,16 +35,17 @@ _INEXACT = Score.error(
 async def open_pipeline(
     run: Run, records: Records, *, concurrency: int, shards: int = 1
 ) -> AsyncIterator["Pipeline"]:
-    subflows = {
-        each.name: Subflow(run, records, each.scorer.subflow, each.name)
-        for each in run.plan.scorers
-        if isinstance(each.scorer, Judged) and each.scorer.subflow
-    }
+    subflows: dict[str, Subflow] = {}
     try:
-        await asyncio.gather(*(subflow.opened() for subflow in subflows.values()))
+        # In turn: a server on SQLite refuses writes that collide, and each refusal costs seconds.
+        for each in run.plan.scorers:
+            if isinstance(each.scorer, Judged) and each.scorer.subflow:
+                subflows[each.name] = Subflow(run, records, each.scorer.subflow, each.name)
+                await subflows[each.name].opened()
         yield Pipeline(run, records, subflows, concurrency, shards)
     finally:
-        await asyncio.gather(*(subflow.close() for subflow in subflows.values()))
+        for subflow in subflows.values():
+            await subflow.close()
         await asyncio.gather(*(j.aclose() for j in run.plan.judges), return_exceptions=True)
 
 

@@ -114,10 +114,14 @@ async def _serve() -> None:
     import sqlalchemy
     import uvicorn
     from prefect.server.api.server import create_app
+    from prefect.server.services import task_run_recorder
 
     sqlalchemy.event.listen(
         sqlalchemy.Engine, "before_cursor_execute", _queue_for_writes, retval=True
     )
+    # Every run ends by waiting for a flush, and Prefect's setting goes no lower than a second.
+    usual = task_run_recorder.consumer
+    task_run_recorder.consumer = lambda **given: usual(**given | {"flush_every": 0.2})  # type: ignore[arg-type]
     listener = socket.create_server(("127.0.0.1", 0))
     app = create_app(ephemeral=True, final=True)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))

@@ -14,6 +14,7 @@ from prefect import Flow, State
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed
 
+from evalflow.engine.loop import abort
 from evalflow.engine.records import Records
 from evalflow.engine.run import Run
 from evalflow.model.names import flow_name
@@ -48,8 +49,8 @@ class Subflow:
     async def close(self) -> None:
         self._closing.set()
         if not self._run.server_gone:
-            await asyncio.wait([self._task], timeout=0.5 if self._run.interrupted else 10)
-        self._task.cancel()
+            await asyncio.wait([self._task], timeout=0.25 if self._run.interrupted else 10)
+        await abort(self._task)
 
     async def _serve(self) -> State[Any]:
         flow_run = FlowRunContext.get()
