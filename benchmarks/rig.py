@@ -5,6 +5,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -30,11 +31,15 @@ def server(home: Path, *, tuned: bool = True) -> Iterator[dict[str, str]]:
         port = str(probe.getsockname()[1])
     words = ["evalflow", "ui"] if tuned else ["prefect", "server", "start", "--host", "127.0.0.1"]
     url = f"http://127.0.0.1:{port}/api"
-    with subprocess.Popen(
-        [sys.executable, "-m", *words, "--port", port],
-        env=environment(home),
-        stdout=subprocess.DEVNULL,
-    ) as process:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [sys.executable, "-m", *words, "--port", port],
+            env=environment(home),
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+        ) as process,
+    ):
         try:
             while not _answers(url):
                 if process.poll() is not None:
@@ -43,6 +48,9 @@ def server(home: Path, *, tuned: bool = True) -> Iterator[dict[str, str]]:
             yield environment(home) | {"PREFECT_API_URL": url}
         finally:
             process.terminate()
+        log.seek(0)
+        if dropped := log.read().count(b"dropping message"):
+            print(f"The server dropped {dropped} events.")
 
 
 def _answers(url: str) -> bool:

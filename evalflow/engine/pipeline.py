@@ -68,10 +68,11 @@ class Pipeline:
         self._score_task = make_task("score", timeout=plan.timeout, retries=plan.retries)
         self._lines = {judge: Line(run, records, judge, shards) for judge in plan.judges}
         self._throttle = Throttle(plan.throttle if plan.subject else 0)
+        self._turn = asyncio.Lock()
         self._calls = asyncio.Semaphore(concurrency)
         # Scoring holds no subject's slot, but only so many attempts may wait for it.
         judging = sum(judge.concurrency for judge in plan.judges)
-        self._attempts = asyncio.Semaphore(2 * concurrency + 2 * judging + 4)
+        self._attempts = asyncio.Semaphore(3 * concurrency + 2 * judging + 4)
 
     async def work(self, jobs: Iterable[Job]) -> None:
         async with asyncio.TaskGroup() as group:
@@ -146,6 +147,9 @@ class Pipeline:
         scorer: PlannedScorer,
         source: ScorerFunction | Score,
     ) -> None:
+        # One for each turn of the loop. In a crowd they would keep the subject's calls waiting.
+        async with self._turn:
+            await asyncio.sleep(0)
         work = ScoreWork(self._run, job, scorer, attempt, source)
         await run_task(self._score_task, work, self._records)
         work.keep(entry)

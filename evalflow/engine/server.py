@@ -15,8 +15,9 @@ from evalflow.model.errors import ConfigError
 BATCHING = {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "5000",
 }
-"""Recording task runs in batches takes a fifth of the server's time."""
+"""In batches, recording takes a fifth of the time, and the event feed keeps up with it."""
 
 # Automations and the event feed cost as much again, and a server this short-lived has no use for
 # them. `server_process` does the migrations.
@@ -32,6 +33,7 @@ _EMBEDDED = BATCHING | {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
 _START_LIMIT = 300
+_SCRIPT = [sys.executable, "-P", str(Path(__file__).with_name("server_process.py"))]
 
 
 class ServerProcess:
@@ -39,7 +41,7 @@ class ServerProcess:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._url: str | None = None
         self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("server_process.py")), job],
+            [*_SCRIPT, job],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
@@ -104,8 +106,7 @@ def become_lasting_server(port: int) -> NoReturn:
         ["PREFECT_API_URL", "PREFECT_UI_API_URL"], f"http://127.0.0.1:{port}/api"
     )
     settings["PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT"] = "false"
-    command = ["-P", "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    os.execve(sys.executable, [sys.executable, *command], BATCHING | os.environ | settings)
+    os.execve(sys.executable, [*_SCRIPT, "lasting", str(port)], BATCHING | os.environ | settings)
 
 
 _lock = threading.RLock()

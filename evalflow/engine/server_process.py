@@ -1,12 +1,13 @@
-"""The embedded Prefect server's process. It is run as a script, and imports nothing of evalflow.
+"""A Prefect server's process. It is run as a script, and imports nothing of evalflow.
 
-It prints its port once it is ready, and ends when its standard input closes. That happens however
-the parent dies, on every platform.
+The embedded one prints its port once it is ready, and ends when its standard input closes. That
+happens however the parent dies, on every platform.
 """
 
 import asyncio
 import gc
 import os
+import runpy
 import socket
 import sqlite3
 import subprocess
@@ -19,8 +20,12 @@ _SQLITE = "sqlite+aiosqlite:///"
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at its usual pace, the collector is a fifth of the server's work
+    if sys.argv[1] == "lasting":
+        _serve_lasting(sys.argv[2])
+        return
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    gc.disable()  # imports make no garbage, and looking for it is a fifth of their time
+    gc.disable()  # imports make no garbage
     if sys.argv[1] == "migrate":
         _migrate()
         return
@@ -110,18 +115,29 @@ def _queue_for_writes(
     return "BEGIN IMMEDIATE" if statement == "BEGIN DEFERRED" else statement, parameters
 
 
+def _flush_often() -> None:
+    """Every run ends by waiting for a flush, and Prefect's setting goes no lower than a second."""
+    from prefect.server.services import task_run_recorder
+
+    usual = task_run_recorder.consumer
+    task_run_recorder.consumer = lambda **given: usual(**given | {"flush_every": 0.2})  # type: ignore[arg-type]
+
+
+def _serve_lasting(port: str) -> None:
+    _flush_often()
+    sys.argv = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", port]
+    runpy.run_module("prefect", run_name="__main__")
+
+
 async def _serve() -> None:
     import sqlalchemy
     import uvicorn
     from prefect.server.api.server import create_app
-    from prefect.server.services import task_run_recorder
 
     sqlalchemy.event.listen(
         sqlalchemy.Engine, "before_cursor_execute", _queue_for_writes, retval=True
     )
-    # Every run ends by waiting for a flush, and Prefect's setting goes no lower than a second.
-    usual = task_run_recorder.consumer
-    task_run_recorder.consumer = lambda **given: usual(**given | {"flush_every": 0.2})  # type: ignore[arg-type]
+    _flush_often()
     listener = socket.create_server(("127.0.0.1", 0))
     app = create_app(ephemeral=True, final=True)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
