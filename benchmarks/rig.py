@@ -70,7 +70,8 @@ class Cost:
 def timed(words: list[object], env: dict[str, str], folder: Path) -> Cost:
     """One whole process, which has to succeed."""
     began = time.perf_counter()
-    with subprocess.Popen(map(str, words), env=env, cwd=folder, stdout=subprocess.DEVNULL) as child:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(map(str, words), env=env, cwd=folder, **quiet) as child:
         _, status, usage = os.wait4(child.pid, 0)
     wall = time.perf_counter() - began
     if status:

@@ -34,7 +34,7 @@ from evalflow.store.runs import RunFolder
 
 # After Ctrl-C: for scorers in flight, and then for the server to record the last task runs.
 _GRACE = 0.25
-_LAST_RECORDS = 1.2
+_LAST_RECORDS = 0.6
 
 
 async def conduct(run: Run) -> Report:

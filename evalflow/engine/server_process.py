@@ -15,6 +15,7 @@ import sys
 import threading
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 _SQLITE = "sqlite+aiosqlite:///"
 
@@ -123,8 +124,29 @@ def _flush_often() -> None:
     task_run_recorder.consumer = lambda **given: usual(**given | {"flush_every": 0.2})  # type: ignore[arg-type]
 
 
+def _spare_the_automations() -> None:
+    """They put every event in order, wanted or not. Behind a large run's task events they fall so
+    far back that the server drops events, and one of those could be an alert's.
+    """
+    from prefect.server.events import triggers
+    from prefect.server.events.ordering import get_triggers_causal_ordering
+
+    evaluate = triggers.reactive_evaluation
+
+    async def if_wanted(event: Any, depth: int = 0) -> None:
+        of_a_task = event.event.startswith("prefect.task-run.")
+        if of_a_task and not triggers.find_interested_triggers(event):
+            await triggers.update_events_clock(event)
+            await get_triggers_causal_ordering().record_event_as_seen(event)
+        else:
+            await evaluate(event, depth)
+
+    triggers.reactive_evaluation = if_wanted
+
+
 def _serve_lasting(port: str) -> None:
     _flush_often()
+    _spare_the_automations()
     sys.argv = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", port]
     runpy.run_module("prefect", run_name="__main__")
 
