@@ -174,6 +174,28 @@ def test_serve_runs_a_factory_and_odd_text_reaches_the_webhook_whole(site):
     assert site.deployment("served")["schedules"][0]["active"]
 
 
+def test_a_miss_is_in_the_event_feed_and_sets_off_an_automation_but_a_pass_is_not(site):
+    block = httpx.get(f"{site.url}/block_types/slug/custom-webhook/block_documents").json()[0]
+    notify = {"block_document_id": block["id"], "subject": "a miss", "body": "{{ event.event }}"}
+    on_a_miss = {"type": "event", "posture": "Reactive", "expect": ["prefect.task-run.Missed"]}
+    actions = [{"type": "send-notification", **notify}]
+    made = eventually(
+        lambda: site.post("automations/", name="misses", trigger=on_a_miss, actions=actions)
+    )
+    try:
+        assert site.shell.run("evalflow", "run", "made.py:make").returncode == 1
+        assert site.alert("a miss") == "a miss\nprefect.task-run.Missed"
+    finally:
+        httpx.delete(f"{site.url}/automations/{made['id']}", timeout=60)
+
+    def feed(state):
+        named = {"event": {"name": [f"prefect.task-run.{state}"]}}
+        return eventually(lambda: site.post("events/filter", filter=named))["total"]
+
+    eventually(lambda: feed("Missed"))
+    assert feed("Completed") == 0
+
+
 def test_serve_refuses_a_date_that_never_comes(site):
     done = site.shell.run("evalflow", "serve", "made.py:make", "--cron", "0 2 30 2 *")
     assert done.returncode == 2

@@ -144,9 +144,25 @@ def _spare_the_automations() -> None:
     triggers.reactive_evaluation = if_wanted
 
 
+def _spare_the_event_feed() -> None:
+    """A task run that goes well is on record already. Storing its three events would cost as much
+    again, and bury everything else in the feed.
+    """
+    from prefect.server.events.services import event_persister
+
+    write = event_persister.write_events  # type: ignore[attr-defined]
+    routine = {f"prefect.task-run.{state}" for state in ("Pending", "Running", "Completed")}
+
+    async def notable(session: Any, events: list[Any]) -> None:
+        await write(session, [event for event in events if event.event not in routine])
+
+    event_persister.write_events = notable  # type: ignore[attr-defined]
+
+
 def _serve_lasting(port: str) -> None:
     _flush_often()
     _spare_the_automations()
+    _spare_the_event_feed()
     sys.argv = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", port]
     runpy.run_module("prefect", run_name="__main__")
 
