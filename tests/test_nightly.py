@@ -193,7 +193,7 @@ def test_a_miss_is_in_the_event_feed_and_sets_off_an_automation_but_a_pass_is_no
         return eventually(lambda: site.post("events/filter", filter=named))["total"]
 
     eventually(lambda: feed("Missed"))
-    assert feed("Completed") == 0
+    assert [feed(state) for state in ("Running", "Answered", "Passed")] == [0, 0, 0]
 
 
 def test_serve_refuses_a_date_that_never_comes(site):

@@ -13,7 +13,8 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
 
@@ -150,13 +151,21 @@ def _spare_the_event_feed() -> None:
     """
     from prefect.server.events.services import event_persister
 
-    write = event_persister.write_events  # type: ignore[attr-defined]
-    routine = {f"prefect.task-run.{state}" for state in ("Pending", "Running", "Completed")}
+    usual = event_persister.create_handler
+    states = ("Pending", "Running", "Completed", "Answered", "Passed", "Skipped")
+    routine = {f"prefect.task-run.{state}" for state in states}
 
-    async def notable(session: Any, events: list[Any]) -> None:
-        await write(session, [event for event in events if event.event not in routine])
+    @asynccontextmanager
+    async def notable_only(**given: Any) -> AsyncIterator[Any]:
+        async with usual(**given) as store:
 
-    event_persister.write_events = notable  # type: ignore[attr-defined]
+            async def handle(message: Any) -> None:
+                if message.attributes.get("event") not in routine:
+                    await store(message)
+
+            yield handle
+
+    event_persister.create_handler = notable_only  # type: ignore[assignment]
 
 
 def _serve_lasting(port: str) -> None:
