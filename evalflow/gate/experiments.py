@@ -24,6 +24,7 @@ def experiment_of(
     }
     cases: dict[str, dict[str, Outcome]] = {}
     skipped: dict[str, list[str]] = {}
+    alike: dict[str, Outcome] = {}  # most are the same plain pass, and each copy takes a kilobyte
     for tried, result in zip(run, verdict.cases, strict=True):
         for scorer, score in result.scores.items():
             could_drop = reference.can_drop(result.name, scorer)
@@ -31,6 +32,7 @@ def experiment_of(
                 error = score.missed and tried.only_scorer_failed(scorer)
                 watched = (error and could_drop) or (result.name, scorer) in cleared
                 outcome = _outcome(tried, scorer, score, error, watched)
+                outcome = alike.setdefault(outcome.model_dump_json(), outcome)
                 cases.setdefault(result.name, {})[scorer] = outcome
             elif could_drop and scorer not in tried.case.skip:
                 skipped.setdefault(result.name, []).append(scorer)
