@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [steady tail instant large start records] [--peers VENV]
 
-All of it takes about 45 minutes, and needs the machine to itself.
+All of it takes about 40 minutes, and needs the machine to itself.
 """
 
 import argparse
