@@ -56,13 +56,16 @@ def read_csv(text: str, columns: Columns, separator: str) -> Iterator[Row]:
 def _find_header(text: str, separators: str, columns: Columns) -> _Header | None:
     """The first line that names the input column. Only titles may stand above it."""
     above: list[_Header] = []
-    for line, written in enumerate(islice(io.StringIO(text), _LINES_TO_HEADER), 1):
+    lines = list(islice(io.StringIO(text), _LINES_TO_HEADER))
+    for line, written in enumerate(lines, 1):
         readings = [_as_header(line, written, separator) for separator in separators]
         headers = [header for header in readings if any(map(columns.is_input, header.names))]
         widest = max(headers or readings, key=lambda header: len(header.named))
         if headers:
             for other in above:
-                if len(other.named) > 1:
+                # Where cells are parted by ";", a title with a comma is still one cell.
+                alike = _as_header(other.line, lines[other.line - 1], widest.separator)
+                if len((alike if len(widest.named) > 1 else other).named) > 1:
                     hint = f" If the header is on line {line}, delete the rows above it."
                     raise RowError(other.line, columns.no_input(other.named) + hint)
             return widest
@@ -73,7 +76,8 @@ def _find_header(text: str, separators: str, columns: Columns) -> _Header | None
             raise RowError(1, f"the header must be within the first {_LINES_TO_HEADER} lines.")
         return None
     names = above[0].named
-    title_hint = " If this line is a title, delete it." if len(names) == 1 else ""
+    like_a_title = len(names) == 1 or any(len(below.named) > len(names) for below in above[1:2])
+    title_hint = " If this line is a title, delete it." if like_a_title else ""
     raise RowError(above[0].line, columns.no_input(names) + title_hint)
 
 

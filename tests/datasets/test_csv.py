@@ -97,6 +97,7 @@ def test_a_column_for_each_label(load):
         ("Exported,today\ninput,output\na,b", "If the header is on line 2"),
         ("query;kind\nhi;question", 'columns={"input": "query"}'),
         ("My cases\nquery,truth\na,b", "If this line is a title"),
+        ("Cases, Q4\n\nquery;truth;team\na;b;c", "If this line is a title"),
         ("sep=,\nname,input\nrefund,a\n\nrefund,b", "lines 3 and 5 are both named"),
         ("input,context\nq,['a' 'b']", "line 2: 'context' starts like a list"),
         ("input,context\nq,[“a”]", "straight quotes"),
@@ -106,6 +107,12 @@ def test_a_column_for_each_label(load):
 )
 def test_faults_are_named(refusal, text, message):
     assert message in refusal("csv", text)
+
+
+@pytest.mark.parametrize("separator", [";", "\t", "|"])
+def test_a_title_may_hold_a_comma_where_that_is_not_the_separator(load, separator):
+    rows = f"input{separator}output\na{separator}b\n"
+    assert load("csv", f"Cases, Q4\n\n{rows}") == load("csv", rows)
 
 
 @given(st.text(st.sampled_from("a0.,;|\t\n\"'[]{} é\u2028")), st.sampled_from(",;\t"))
