@@ -93,14 +93,19 @@ class Reporter:
     def write(self, report: Report) -> Report:
         """Write the report's files, with the warnings and losses so far, and return it so."""
         report = self._amended(report)
-        lost = self.run.lost
+        lost, unwritten = self.run.lost, []
         for file, render in self._files(report):
             try:
                 file.write(render())
             except Exception as error:
                 self.run.lose(str(file), error)
-        # A file that did get written must not say "passed" if another did not.
-        return report if self.run.lost == lost else self.write(report)
+                unwritten.append(str(file))
+        if self.run.lost != lost:
+            # A file that did get written must not say "passed" if another did not.
+            return self.write(report)
+        if others := [file for file in unwritten if file not in (lost or "")]:
+            self.run.warn(f"Not written either: {', '.join(others)}")
+        return self._amended(report)
 
     def is_current(self, report: Report) -> bool:
         return set(self.run.warnings) <= set(report.warnings)

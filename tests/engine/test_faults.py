@@ -213,6 +213,8 @@ def test_a_full_disk_stops_the_run_and_is_never_green(evaluate, monkeypatch):
     report = run(evaluation)
     assert (report.exit_code, len(report.cases)) == (3, 3)
     assert "No space left" in report.stopped
+    [warning] = report.warnings
+    assert warning.startswith("Not written either:") and "report.html" in warning
     monkeypatch.undo()
     assert evaluation.run(quiet=True, resume=True).reused == 2
 
