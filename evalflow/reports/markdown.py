@@ -76,12 +76,14 @@ def _fit(items: Iterable[str], total: int, room: int = 3_000) -> str:
 def _case(digest: Digest, case: CaseResult) -> str:
     rows = [f"- {_name(case.name)}"]
     misses = digest.misses(case)
+    evidence: dict[str, list[str]] = {}
     for miss in misses[:5]:
         rows.append(f"  - {_name(miss.scorer)} **{', '.join(miss.marks)}**: {_prose(miss.reason)}")
         if miss.evidence and miss.evidence.confirmed:
-            rows.append(f"    - Evidence: {_prose(line(miss.evidence.explanation))}")
+            evidence.setdefault(line(miss.evidence.explanation), []).append(miss.scorer)
     if len(misses) > 5:
         rows.append(f"  - and {len(misses) - 5:,} more of its scores")
+    rows += (f"  - Evidence for {_names(of)}: {_prose(text)}" for text, of in evidence.items())
     if not misses:
         rows.append("  - `pass_rule` failed it, though no score missed")
     return "\n".join(rows)

@@ -12,6 +12,12 @@ def test_it_leads_with_what_broke():
     assert "```\nevalflow run flows/refund.py --case 'charged twice'\n```" in markdown
 
 
+def test_evidence_that_scorers_share_stands_once():
+    markdown = reports.failing().markdown()
+    assert "Evidence for `reply`, `tools`: passed 0 of 4 now, 8 of 8 in green runs" in markdown
+    assert markdown.count("passed 0 of 4 now") == 1
+
+
 @pytest.mark.parametrize("text", ["word " * 999, "`" * 999, "😀 a " * 999], ids=range(3))
 def test_it_fits_a_comment_and_says_what_it_left_out(text):
     for report in reports.huge(200, text=text), reports.huge(3, text=text, scorers=400):
