@@ -102,10 +102,10 @@ class RunFlags:
             dask=self.dask,
             outputs={kind: path for kind, path in outputs.items() if path is not None},
             load=load,
-            command=[*command, *self._behaviour()],
+            command=[*command, *self.behaviour()],
         )
 
-    def _behaviour(self) -> list[str]:
+    def behaviour(self) -> list[str]:
         """The flags that another run needs in order to behave like this one."""
         words = []
         for name in (*_ARGUMENTS, "throttle_ms", "judge", "judge_model"):

@@ -85,7 +85,7 @@ def rescore(target: str, run: str, /, *, flags: RunFlags | None = None, out: Out
             raise ConfigError(f"--{flag} does not apply to a rescore.")
     plan = make_plan(load_evaluation(target), flags.options(None, []))
     stored = plan.results.find(run, plan.name).report(Report)
-    command = [program("evalflow"), "rescore", target, stored.run_id, *(plan.options.command or ())]
+    command = [program("evalflow"), "rescore", target, stored.run_id, *flags.behaviour()]
     plan = replace(plan, options=replace(plan.options, command=command))
     return _carry_out(rescoring(plan, stored), flags, out)
 

@@ -170,6 +170,7 @@ def test_show_diff_rescore_history_and_approve(here, tmp_path, monkeypatch):
         ("fixed", "the scorer changed"),
     ]
     assert not (tmp_path / "called").exists()
+    assert shlex.split(rescored["command"])[1:] == ["rescore", "lenient.py", bad]
 
     assert "cannot be a baseline" in here("approve", "latest", "--name", tmp_path.name)[2]
     assert here("approve", bad)[1].startswith(f"Approved run {bad}")
