@@ -52,6 +52,8 @@ def test_the_run_folder(stored):
     report = folder.report(Report)
     assert holds(json.loads(report.to_json()), json.loads((folder.location / "report.json").read()))
     assert all("é" in text for text in (report.html(), report.markdown(), report.junit()))
+    assert folder.manifest.gate == {"compare": "baseline.json", "threshold": 0.5}
+    assert folder.baseline().cases.keys() == {"a", "é"}
     assert stored.timings("stored").keys() == {"a", "é"}
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 from uuid import UUID
 
@@ -78,6 +78,21 @@ async def store_experiment(client: PrefectClient, past: PastRun, **owners: UUID)
             **owners,
         )
     )
+
+
+async def keep_in_place(client: PrefectClient, past: PastRun) -> bool:
+    """Update a resumed run where it stands, if others came after it: it must not overtake them."""
+    overtaken = False
+    async with aclosing(read_experiments(client, slug(past.name))) as stored:
+        async for artifact, other in stored:
+            if other.run.run_id != past.run.run_id:
+                overtaken = overtaken or other.name == past.name
+                continue
+            if overtaken:
+                facts = past.run.model_copy(update={"started": other.run.started})
+                await replace_experiment(client, artifact, past.model_copy(update={"run": facts}))
+            return overtaken
+    return False
 
 
 async def replace_experiment(client: PrefectClient, artifact: UUID, past: PastRun) -> None:

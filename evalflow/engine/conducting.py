@@ -27,6 +27,7 @@ from evalflow.gate import Gate, Tried
 from evalflow.model.errors import ConfigError
 from evalflow.model.faults import describe
 from evalflow.plan import Job
+from evalflow.plan.resuming import carry_on
 from evalflow.reports import Report
 from evalflow.store.journal import open_journal, read_journal
 from evalflow.store.ledger import Ledger
@@ -79,9 +80,11 @@ async def _begin(run: Run, client: PrefectClient, flow_run: FlowRun) -> Reporter
     plan, started = run.plan, datetime.now(UTC)
     try:
         earlier = plan.resume or _earlier_try(run, flow_run)
-        past = await recall(run, client, earlier.manifest.run_id if earlier else None)
+        earlier = earlier and carry_on(plan, earlier)
+        past = await recall(run, client, earlier)
         run.timings = plan.results.timings(plan.name)
-        folder = earlier or plan.results.create(plan.manifest(started, str(flow_run.id)))
+        manifest = plan.manifest(started, str(flow_run.id))
+        folder = earlier or plan.results.create(manifest, plan.baseline)
         run.ledger = await asyncio.to_thread(Ledger, read_journal(folder.location))
         run.journal = open_journal(folder.location)
     except OSError as error:

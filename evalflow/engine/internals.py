@@ -1,4 +1,4 @@
-"""The background senders of Prefect's client, for which it has no public controls.
+"""The background senders and transactions of Prefect's client, which have no public controls.
 
 With the server gone, each queued event holds up the process's exit for several seconds.
 tests/engine/test_faults.py fails if what this relies on changes.
@@ -6,13 +6,15 @@ tests/engine/test_faults.py fails if what this relies on changes.
 
 import asyncio
 import queue
+from collections.abc import Iterator
 from concurrent.futures import wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from prefect._internal.concurrency.services import _active_services
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
+from prefect.transactions import BaseTransaction
 
 from evalflow.engine.loop import abort
 
@@ -28,6 +30,16 @@ async def _next_event_unhurried(self: EventsWorker, timeout: float | None = None
 
 
 EventsWorker._get_item = _next_event_unhurried  # type: ignore[assignment, method-assign]
+
+
+@contextmanager
+def outside_transactions() -> Iterator[None]:
+    """Within another task, such as a shard, one failed task run would roll back all the others."""
+    token = BaseTransaction.__var__.set(None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        BaseTransaction.__var__.reset(token)
 
 
 def flush_senders(seconds: float) -> None:

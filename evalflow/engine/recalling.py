@@ -11,6 +11,7 @@ from evalflow.model.errors import ConfigError
 from evalflow.model.experiment import PastRun
 from evalflow.model.faults import describe
 from evalflow.plan import Plan
+from evalflow.store.runs import Manifest, RunFolder
 
 _TREND_RUNS = 30
 # A large evaluation gets a shorter trend, since each past run is read whole.
@@ -27,11 +28,11 @@ class Past:
     """This very run, as it was stored before it was resumed."""
 
 
-async def recall(run: Run, client: PrefectClient, own_id: str | None) -> Past:
-    """A resumed run gives its own id, so as not to be compared with itself."""
+async def recall(run: Run, client: PrefectClient, resumed: RunFolder | None) -> Past:
+    """A resumed run is never compared with itself, be it in history or in a saved file."""
     plan = run.plan
     try:
-        recent, green, own = await _read(plan, client, own_id)
+        recent, green, own = await _read(plan, client, resumed.manifest if resumed else None)
     except Exception as error:
         why = plan.redact(str(error) if isinstance(error, ConfigError) else describe(error))
         if plan.last_green or plan.limits.confirm:
@@ -39,7 +40,9 @@ async def recall(run: Run, client: PrefectClient, own_id: str | None) -> Past:
         run.warn(f"There is no trend, because the history could not be read. {why}")
         recent, green, own = [], [], None
     baseline, name = plan.baseline, plan.baseline_name
-    if plan.last_green and green:
+    if resumed and (kept := resumed.baseline()):
+        baseline, name = kept, resumed.manifest.baseline
+    elif plan.last_green and green:
         baseline, name = green[0], f"last green run {green[0].run.run_id}"
     elif plan.last_green:
         run.warn("No complete run has passed or been approved yet, so drops are not gated.")
@@ -48,17 +51,17 @@ async def recall(run: Run, client: PrefectClient, own_id: str | None) -> Past:
 
 
 async def _read(
-    plan: Plan, client: PrefectClient, own_id: str | None
+    plan: Plan, client: PrefectClient, resumed: Manifest | None
 ) -> tuple[list[PastRun], list[PastRun], PastRun | None]:
     recent: list[PastRun] = []
     green: list[PastRun] = []
     own = None
     room = _TREND_OUTCOMES - len(plan.cases) * len(plan.scorers)
     wanted = WINDOW if plan.limits.confirm else int(plan.last_green)
-    if room <= 0 and not wanted and own_id is None:
+    if room <= 0 and not wanted and resumed is None:
         return recent, green, own
     async for past in read_history(client, plan.name):
-        if past.run.run_id == own_id:
+        if resumed and past.run.run_id == resumed.run_id:
             own = past
             continue
         if room > 0:
@@ -66,6 +69,7 @@ async def _read(
             room -= max(sum(map(len, past.cases.values())), _TREND_OUTCOMES // _TREND_RUNS)
         if past.run.green and len(green) < wanted:
             green.append(past)
-        if room <= 0 and len(green) == wanted:
+        own_is_further = resumed and not own and past.run.started > resumed.started
+        if room <= 0 and len(green) == wanted and not own_is_further:
             break
     return recent, green, own

@@ -9,7 +9,7 @@ from prefect import State
 from prefect.client.orchestration import PrefectClient
 from prefect.context import TaskRunContext
 
-from evalflow.engine.artifacts import store_experiment, store_report
+from evalflow.engine.artifacts import keep_in_place, store_experiment, store_report
 from evalflow.engine.reporting import Reporter, past_run
 from evalflow.engine.tasks import Work
 from evalflow.engine.watching import Watch
@@ -56,7 +56,9 @@ class GateWork(Work):
         task = TaskRunContext.get()
         assert task is not None
         owners = {"flow_run_id": flow_run, "task_run_id": task.task_run.id}
-        await store_experiment(self._client, self._for_history(report), **owners)
+        past = self._for_history(report)
+        if not (self._reporter.past.own and await keep_in_place(self._client, past)):
+            await store_experiment(self._client, past, **owners)
         await store_report(self._client, report.name, report.markdown(), **owners)
 
     def _for_history(self, report: Report) -> PastRun:

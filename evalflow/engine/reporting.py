@@ -12,6 +12,7 @@ from evalflow.gate.experiments import dump_experiment, experiment_of
 from evalflow.model.experiment import PastRun, RunFacts
 from evalflow.model.report import Breach
 from evalflow.model.results import CaseResult
+from evalflow.plan import Plan
 from evalflow.reports import Report
 from evalflow.store.baselines import save_experiment
 from evalflow.store.files import Location
@@ -40,8 +41,7 @@ class Reporter:
         run_id = self.folder.manifest.run_id
         names = {each.case.name for each in finished}
         command = plan.options.command
-        save = ["--save", str(plan.save)] if "save" in plan.options.overrides else []
-        resume = [*(command or ()), *plan.selection, *save, "--resume", run_id]
+        resume = [*(command or ()), *plan.selection, *_whole_run_flags(plan), "--resume", run_id]
         redacted = {
             "cases": [_saved(case, run.saver) for case in verdict.cases],
             "violations": [plan.redact(text) for text in verdict.violations],
@@ -144,6 +144,16 @@ class Reporter:
                 seconds[case.name] = round((now + seconds.get(case.name, now)) / 2, 3)
         known = self.run.plan.fingerprints.cases if report.complete else seconds
         return Timings(seconds={name: seconds[name] for name in known if name in seconds})
+
+
+def _whole_run_flags(plan: Plan) -> list[str]:
+    """Those that a resume needs, and that running one case again must not have."""
+    flags = {f"--{kind}-out": path for kind, path in plan.options.outputs.items()}
+    if "save" in plan.options.overrides:
+        flags["--save"] = str(plan.save)
+    if plan.options.dask:
+        flags["--dask"] = plan.options.dask
+    return [word for flag in flags.items() for word in flag]
 
 
 def past_run(report: Report) -> PastRun:

@@ -14,6 +14,7 @@ from prefect import State, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed
 
+from evalflow.engine.internals import outside_transactions
 from evalflow.engine.records import Records
 from evalflow.engine.run import Run
 from evalflow.engine.states import StateName
@@ -78,7 +79,8 @@ def make_task(name: str, *, timeout: float | None = None, retries: int = 0) -> T
 async def run_task(task: Task[[], Any], work: Work, records: Records) -> None:
     token = _work.set(work)
     try:
-        state: State[Any] = await task(return_state=True)  # type: ignore[misc]
+        with outside_transactions():
+            state: State[Any] = await task(return_state=True)  # type: ignore[misc]
     finally:
         _work.reset(token)
     records.sent += 1

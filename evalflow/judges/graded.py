@@ -56,7 +56,7 @@ class Faithfulness(Graded):
     def questions(self, attempt: Attempt) -> list[Question] | Score:
         if not any(text.strip() for text in attempt.context or ()):
             if self.skip_without_context:
-                return Score.skip("there is no context")
+                return _without_context(attempt)
             return Score.error(
                 "there is no context to check the output against; give the case a `context`, or "
                 "return Reply(output, context=[...]) from the subject"
@@ -191,3 +191,10 @@ def _is_empty(value: object) -> bool:
     if isinstance(plain, dict | list):
         return all(map(_is_empty, plain.values() if isinstance(plain, dict) else plain))
     return plain is None or not any(map(str.isalnum, str(plain)))
+
+
+def _without_context(attempt: Attempt) -> Score:
+    """A subject that gives no context is not checked. One that found nothing must claim nothing."""
+    if attempt.context is None or attempt.case.expect_refusal or not claims_in(attempt.output):
+        return Score.skip("there is no context")
+    return Score(passed=False, explanation="the context is empty, so nothing supports the output")

@@ -13,6 +13,8 @@ from evalflow.plan.scoring import plan_scorers
 
 def labelled_only(definition: Definition, options: Options) -> Definition:
     """The judged scorers that have labels, on the rows that hold them, with no escalation."""
+    if options.judge == "none":
+        raise ConfigError("--judge none leaves no judge to calibrate.")
     rows = to_cases(definition.data)
     labels = {name for row in rows for name in row.labels}
     scorers: dict[str, Judged] = {}

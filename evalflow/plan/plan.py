@@ -92,6 +92,7 @@ class Plan:
     last_green: bool
     """The baseline is to be read from history."""
     save: Location | None
+    repeats: int
     concurrency: int
     timeout: float
     retries: int
@@ -117,7 +118,7 @@ class Plan:
     def judges(self) -> list[Judge]:
         return judges_of(self.scorers)
 
-    def manifest(self, started: datetime, flow_run_id: str) -> Manifest:
+    def manifest(self, started: datetime, flow_run_id: str | None) -> Manifest:
         return Manifest(
             name=self.name,
             run_id=new_run_id(self.name, started),
@@ -126,9 +127,15 @@ class Plan:
             subject=self.subject_fingerprint,
             rescore=self.rescore,
             selection=[self.redact(word) for word in self.selection],
-            repeats=self.options.overrides.get("repeats"),
+            repeats=self.repeats,
+            gate={
+                name: self.redact(value) if isinstance(value, str) else value
+                for name in ("threshold", "confirm", "compare")
+                if (value := self.options.overrides.get(name)) is not None
+            },
             judge=None if self.options.judge == "none" else self.options.judge,
             judge_model=self.options.judge_model,
+            baseline=self.baseline_name and self.redact(self.baseline_name),
         )
 
     def prepare_judges(self) -> None:

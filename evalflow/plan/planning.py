@@ -57,7 +57,7 @@ def make_plan(definition: Definition, options: Options) -> Plan:
     every = plan_cases(rows, recorded=subject is None, repeats=repeats, redact=redact)
     cases, selection = select(every, options)
     if resume is not None:
-        check_covers(resume, [redact(word) for word in selection])
+        check_covers(resume, [redact(word) for word in selection], repeats)
 
     concurrency = whole_number("concurrency", definition.concurrency, 1, 4096)
     if subject and subject.exclusive and concurrency > 1:
@@ -81,6 +81,7 @@ def make_plan(definition: Definition, options: Options) -> Plan:
         baseline_name=baseline_name,
         last_green=definition.compare in (LAST_GREEN, LAST_GREEN.value),
         save=_save(definition.save, name),
+        repeats=repeats,
         concurrency=concurrency,
         timeout=to_seconds(definition.timeout, "timeout"),
         retries=whole_number("retries", definition.retries, 0, 100),

@@ -38,6 +38,11 @@ def rescoring(plan: Plan, stored: RunRecord) -> Plan:
             f"That run has no output for {count(len(left_out), 'case')} with today's input, "
             f"such as {preview(left_out[0])}; they are left out."
         )
+    if cleared := {each.case for each in stored.evidence if not each.confirmed}:
+        warnings.append(
+            f"In that run `confirm` cleared {count(len(cleared), 'flaky case')}, such as "
+            f"{preview(min(cleared))}. A rescore has no extra attempts, so their misses count."
+        )
     plan = replace(
         plan,
         cases=cases,

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evalflow.model.errors import ConfigError
 from evalflow.plan.options import Options
+from evalflow.plan.plan import Plan
 from evalflow.store.runs import Results, RunFolder
 
 
@@ -20,17 +21,22 @@ def to_resume(results: Results, name: str, run: str) -> RunFolder | None:
 
 
 def as_it_began(options: Options, folder: RunFolder) -> Options:
-    """With the repeats and the judge that the run's own flags chose, unless others are given."""
+    """With the run's repeats, and the gate and judge of its flags, unless others are given."""
     manifest = folder.manifest
-    if manifest.repeats is not None:
-        options = replace(options, overrides={"repeats": manifest.repeats, **options.overrides})
+    repeats = {} if manifest.repeats is None else {"repeats": manifest.repeats}
+    options = replace(options, overrides={**repeats, **manifest.gate, **options.overrides})
     if options.judge is None and options.judge_model is None:
         options = replace(options, judge=manifest.judge, judge_model=manifest.judge_model)
     return options
 
 
-def check_covers(folder: RunFolder, selection: Sequence[str]) -> None:
-    """The new report replaces the old, so it must not be of fewer cases."""
+def check_covers(folder: RunFolder, selection: Sequence[str], repeats: int) -> None:
+    """The new report replaces the old, so it must not be of fewer cases or attempts."""
+    if repeats < (folder.manifest.repeats or 1):
+        raise ConfigError(
+            f"Run {folder.manifest.run_id} has {folder.manifest.repeats} repeats, so it cannot be "
+            f"resumed with {repeats}. Leave out --resume to start another."
+        )
     began = folder.manifest.selection
     if selection and list(selection) != began:
         ran = shlex.join(began) or "every case"
@@ -38,3 +44,15 @@ def check_covers(folder: RunFolder, selection: Sequence[str]) -> None:
             f"Run {folder.manifest.run_id} is of {ran}, so it cannot be resumed with "
             f"{shlex.join(selection)}. Leave out --resume to start another."
         )
+
+
+def carry_on(plan: Plan, folder: RunFolder) -> RunFolder:
+    """Note this try's flags in the run's folder, so that the next one cannot fall behind them."""
+    before = folder.manifest
+    kept = {"run_id", "started", "flow_run_id", "subject"}
+    now = plan.manifest(before.started, before.flow_run_id)
+    same_baseline = before.baseline and now.gate.get("compare") == before.gate.get("compare")
+    if same_baseline and not plan.last_green:
+        kept.add("baseline")
+    folder = replace(folder, manifest=now.model_copy(update=before.model_dump(include=kept)))
+    return folder.write(None if "baseline" in kept else plan.baseline)

@@ -95,6 +95,8 @@ class Digest:
             caveats.append(f"Stopped early{left}.")
         if run.selection:
             caveats.append(f"Partial run: {line(run.selection)}")
+        if run.selection and run.passed and self.failing:
+            caveats.append("Its misses are within limits that are meant for all the cases.")
         if not run.complete and not caveats:
             caveats.append(
                 "Partial run (a rescore, or --judge none): it cannot be the last green run."

@@ -11,9 +11,11 @@ from typing import Literal, Self, TypeVar
 from pydantic import Field, ValidationError
 
 from evalflow.model.errors import ConfigError
+from evalflow.model.experiment import Experiment
 from evalflow.model.names import RUN_ID, slug
 from evalflow.model.record import Record
 from evalflow.model.report import RunRecord
+from evalflow.store.baselines import read_experiment, save_experiment
 from evalflow.store.files import Location
 
 Stored = TypeVar("Stored", bound=Record)
@@ -33,11 +35,14 @@ class Manifest(Record):
     subject: str | None
     """The subject's fingerprint."""
     rescore: bool = False
-    selection: list[str] = Field(default_factory=list)
     repeats: int | None = None
+    selection: list[str] = Field(default_factory=list)
+    gate: dict[str, str | int | float] = Field(default_factory=dict)
     judge: str | None = None
     judge_model: str | None = None
-    """These four are as the run's flags had them."""
+    """These four are as the run's flags last had them."""
+    baseline: str | None = None
+    """Where the folder's baseline.json came from, if the run has one."""
 
 
 class Timings(Record):
@@ -66,15 +71,28 @@ class RunFolder:
             )
         return report
 
+    def baseline(self) -> Experiment | None:
+        """As it was when the run began. By now `save` may have put the run itself in its place."""
+        if self.manifest.baseline is None:
+            return None
+        file = self.location / "baseline.json"
+        if (kept := read_experiment(file, self.manifest.name)) is None:
+            raise ConfigError(f"Run {self.manifest.run_id} cannot go on: {file} is missing.")
+        return kept
+
+    def write(self, baseline: Experiment | None = None) -> Self:
+        if baseline is not None:
+            save_experiment(self.location / "baseline.json", baseline, complete=True)
+        (self.location / "run.json").write(self.manifest.model_dump_json(indent=2))
+        return self
+
 
 @dataclass(frozen=True)
 class Results:
     location: Location
 
-    def create(self, manifest: Manifest) -> RunFolder:
-        location = self.location / manifest.run_id
-        (location / "run.json").write(manifest.model_dump_json(indent=2))
-        return RunFolder(location, manifest)
+    def create(self, manifest: Manifest, baseline: Experiment | None = None) -> RunFolder:
+        return RunFolder(self.location / manifest.run_id, manifest).write(baseline)
 
     def runs(self, name: str | None = None) -> Iterator[RunFolder]:
         """Newest first; of one evaluation, if named."""

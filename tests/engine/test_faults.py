@@ -260,3 +260,23 @@ def test_no_secret_reaches_a_file_a_log_or_the_database(evaluate, tmp_path, monk
     files = [*tmp_path.rglob("*"), *Path(os.environ["PREFECT_HOME"]).rglob("*")]
     assert not [file for file in files if file.is_file() and secret.encode() in file.read_bytes()]
     assert secret not in "".join(capsys.readouterr())
+
+
+def test_within_a_users_task_an_error_rolls_nothing_back(evaluate, api):
+    from prefect import flow, task
+
+    from evalflow.engine.connection import connected
+
+    evaluation = evaluate(
+        [{"input": n, "expected_output": 1} for n in (1, 0)], subject=lambda n: 1 // n
+    )
+    inner = task(lambda: run(evaluation), name="evaluate", persist_result=False)
+    with connected():
+        report = flow(lambda: inner(), name="outer")()
+    assert report.warnings == []
+    assert api.states(report.flow_run_id) == {
+        "Answered": 1,
+        "Errored": 1,
+        "Passed": 1,
+        "GateFailed": 1,
+    }

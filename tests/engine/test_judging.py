@@ -128,3 +128,8 @@ def test_calibrate_asks_the_first_judge_about_labelled_scorers_only(evaluate):
     assert (result.scorers["polite"].labelled, result.scorers["polite"].current.unsure) == (4, 4)
     with pytest.raises(ConfigError, match="labels are for"):
         calibrate(evaluate(ROWS, scorers={"other": "Short?"}, judge=judge))
+
+
+def test_calibration_names_the_flag_that_leaves_it_no_judge(evaluate):
+    with pytest.raises(ConfigError, match="--judge none"):
+        labelled_only(evaluate(), Options(judge="none"))

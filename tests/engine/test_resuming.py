@@ -1,4 +1,5 @@
 import json
+import shlex
 from collections import Counter
 from datetime import date
 from decimal import Decimal
@@ -181,3 +182,82 @@ def test_a_rescore_has_todays_context_real_objects_and_is_not_resumed(evaluate):
     scores = execute(Run(rescoring(make_plan(edited, Options()), first))).cases[0].scores
     assert (scores["grounded"].status, scores["paid"].status) == ("fail", "error")
     assert run(edited, resume=True).run_id == first.run_id
+
+
+def with_flags(evaluation, *, resume=None, **overrides):
+    return execute(Run(make_plan(evaluation, Options(overrides=overrides, resume=resume))))
+
+
+@pytest.mark.parametrize("flags", [{"compare": "last-green"}, {"threshold": 0.9}])
+def test_resume_keeps_the_gate_of_the_runs_flags(evaluate, flags):
+    agent = Agent()
+    evaluation = evaluate(CASES, subject=agent, allow={"matches": 3})
+    run(evaluation)
+    agent.script = {"a": "x"}
+    red = with_flags(evaluation, **flags)
+    resumed = run(evaluation, resume=True)
+    assert (resumed.exit_code, resumed.violations) == (1, red.violations)
+
+
+def test_resume_never_drops_attempts_even_those_that_a_resume_added(evaluate):
+    agent = Agent()
+    agent.script = {"a": ".x"}
+    evaluation = evaluate(CASES, subject=agent)
+    assert run(evaluation).passed
+    assert not with_flags(evaluation, resume="latest", repeats=2).passed
+    assert not run(evaluation, resume=True).passed
+    with pytest.raises(ConfigError, match="has 2 repeats"):
+        with_flags(evaluation, resume="latest", repeats=1)
+
+
+@pytest.mark.parametrize("by", ["resume", "retry"])
+def test_a_run_that_saved_itself_goes_on_against_its_first_baseline(evaluate, tmp_path, by):
+    agent, file = Agent(), tmp_path / "baseline.json"
+    evaluation = evaluate(CASES, subject=agent, allow={"matches": 3}, compare=file, save=file)
+    run(evaluation)
+    agent.script = {"a": "x", "b": "!"}
+    if by == "resume":
+        run(evaluation)
+        report = run(evaluation, resume=True)
+    else:
+        state = evaluation.flow().with_options(retries=1)(return_state=True)
+        report = state.result(raise_on_failure=False).report
+    assert (report.reused, report.violations) == (5, ["matches: 1 dropped, 0 allowed"])
+
+
+def test_resume_can_be_given_another_baseline(evaluate, tmp_path):
+    agent, good, bad = Agent(), tmp_path / "good.json", tmp_path / "bad.json"
+    evaluation = evaluate(CASES, subject=agent, allow={"matches": 3})
+    with_flags(evaluation, save=good)
+    agent.script = {"a": "x"}
+    assert not with_flags(evaluation, compare=str(good), save=bad).passed
+    assert with_flags(evaluation, resume="latest", compare=str(bad)).passed
+
+
+def test_resuming_an_old_run_undoes_no_approval(evaluate):
+    agent = Agent()
+    evaluation = evaluate(CASES, subject=agent, allow={"matches": 3}, compare=LAST_GREEN)
+    old = run(evaluation)
+    agent.script = {"a": "xx"}
+    approved = run(evaluation)
+    approve(approved.run_id, None)
+    run(evaluation, resume=old.run_id)
+    assert run(evaluation).baseline == f"last green run {approved.run_id}"
+
+
+def test_the_resume_command_writes_the_same_outputs(evaluate, tmp_path):
+    html = str(tmp_path / "o.html")
+    options = Options(outputs={"html": html}, command=["go"])
+    report = execute(Run(make_plan(evaluate(CASES, subject=Agent()), options)))
+    assert shlex.split(report.resume_command)[:3] == ["go", "--html-out", html]
+    assert report.command == "go"
+
+
+def test_a_rescore_says_that_flaky_cases_count(evaluate):
+    agent = Agent()
+    evaluation = evaluate(CASES, subject=agent, compare=LAST_GREEN, confirm=3)
+    run(evaluation)
+    agent.script = {"a": "x"}
+    flaky = run(evaluation)
+    assert flaky.passed
+    assert "cleared 1 flaky case" in rescoring(make_plan(evaluation, Options()), flaky).warnings[1]
