@@ -80,19 +80,13 @@ async def store_experiment(client: PrefectClient, past: PastRun, **owners: UUID)
     )
 
 
-async def keep_in_place(client: PrefectClient, past: PastRun) -> bool:
-    """Update a resumed run where it stands, if others came after it: it must not overtake them."""
-    overtaken = False
+async def replace_run(client: PrefectClient, past: PastRun) -> None:
+    """Update a stored run where it stands."""
     async with aclosing(read_experiments(client, slug(past.name))) as stored:
         async for artifact, other in stored:
-            if other.run.run_id != past.run.run_id:
-                overtaken = overtaken or other.name == past.name
-                continue
-            if overtaken:
-                facts = past.run.model_copy(update={"started": other.run.started})
-                await replace_experiment(client, artifact, past.model_copy(update={"run": facts}))
-            return overtaken
-    return False
+            if other.run.run_id == past.run.run_id:
+                await replace_experiment(client, artifact, past)
+                return
 
 
 async def replace_experiment(client: PrefectClient, artifact: UUID, past: PastRun) -> None:

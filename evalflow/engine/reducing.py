@@ -9,7 +9,7 @@ from prefect import State
 from prefect.client.orchestration import PrefectClient
 from prefect.context import TaskRunContext
 
-from evalflow.engine.artifacts import keep_in_place, store_experiment, store_report
+from evalflow.engine.artifacts import replace_run, store_experiment, store_report
 from evalflow.engine.reporting import Reporter, past_run
 from evalflow.engine.tasks import Work
 from evalflow.engine.watching import Watch
@@ -56,14 +56,26 @@ class GateWork(Work):
         task = TaskRunContext.get()
         assert task is not None
         owners = {"flow_run_id": flow_run, "task_run_id": task.task_run.id}
-        past = self._for_history(report)
-        if not (self._reporter.past.own and await keep_in_place(self._client, past)):
-            await store_experiment(self._client, past, **owners)
+        await self._enter_history(self._for_history(report), owners)
         await store_report(self._client, report.name, report.markdown(), **owners)
 
+    async def _enter_history(self, now: PastRun, owners: dict[str, UUID]) -> None:
+        """A resume never takes a whole result out of history, nor gets ahead of later runs."""
+        past = self._reporter.past
+        if past.own and past.own.run.complete and not now.run.complete:
+            return
+        if not past.overtaken:
+            await store_experiment(self._client, now, **owners)
+        elif past.own:
+            await replace_run(self._client, now)
+        else:
+            self.run.warn("This run is not in Prefect's history, which has gone on without it.")
+
     def _for_history(self, report: Report) -> PastRun:
-        """A resumed run that came out as before keeps its approval."""
+        """A resumed run keeps its start, and its approval if it came out as before."""
         now, before = past_run(report), self._reporter.past.own
-        if before is None or not before.run.approved or before.cases != now.cases:
-            return now
-        return now.model_copy(update={"run": now.run.model_copy(update={"approved": True})})
+        facts = {
+            "started": self._reporter.folder.manifest.started,
+            "approved": before is not None and before.run.approved and before.cases == now.cases,
+        }
+        return now.model_copy(update={"run": now.run.model_copy(update=facts)})

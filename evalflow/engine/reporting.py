@@ -85,6 +85,8 @@ class Reporter:
         try:
             if report.exit_code == 3 and file.read() is not None:
                 self.run.warn(f"{file} is left as it was, because this run gave no verdict.")
+            elif self.past.overtaken:
+                self.run.warn(f"{file} is left as it was, because there has been a later run.")
             else:
                 save_experiment(file, report.experiment, complete=report.complete)
         except Exception as error:

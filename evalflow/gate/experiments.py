@@ -76,6 +76,21 @@ def merged(old: Experiment, part: Experiment) -> Experiment:
     )
 
 
+def still_watched(old: Experiment, new: Experiment) -> Experiment:
+    """`new` is to replace `old`, and a scorer's error must not make it forget what used to pass."""
+
+    def kept(case: str, scorer: str, outcome: Outcome) -> Outcome:
+        before = old.cases.get(case, {}).get(scorer)
+        watch = outcome.error and before is not None and before.can_drop
+        return outcome.model_copy(update={"watched": True}) if watch else outcome
+
+    cases = {
+        case: {scorer: kept(case, scorer, outcome) for scorer, outcome in outcomes.items()}
+        for case, outcomes in new.cases.items()
+    }
+    return new.model_copy(update={"cases": cases})
+
+
 def dump_experiment(experiment: Experiment) -> str:
     """The same text for the same outcomes, whatever the order of cases or scorers."""
     document = experiment.model_dump(mode="json")

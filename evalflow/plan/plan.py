@@ -135,6 +135,7 @@ class Plan:
             },
             judge=None if self.options.judge == "none" else self.options.judge,
             judge_model=self.options.judge_model,
+            judged=self.options.judge != "none",
             baseline=self.baseline_name and self.redact(self.baseline_name),
         )
 

@@ -56,8 +56,6 @@ def make_plan(definition: Definition, options: Options) -> Plan:
     repeats = whole_number("repeats", definition.repeats, 1, 1000)
     every = plan_cases(rows, recorded=subject is None, repeats=repeats, redact=redact)
     cases, selection = select(every, options)
-    if resume is not None:
-        check_covers(resume, [redact(word) for word in selection], repeats)
 
     concurrency = whole_number("concurrency", definition.concurrency, 1, 4096)
     if subject and subject.exclusive and concurrency > 1:
@@ -65,9 +63,10 @@ def make_plan(definition: Definition, options: Options) -> Plan:
         warnings.append("The cases ran one at a time, because they share one agent's stream.")
     throttle = to_seconds(definition.throttle, "throttle", zero=True)
     _check_dask(options, throttle)
-    baseline, baseline_name = _baseline(definition, warnings)
+    has_a_copy = resume is not None and resume.manifest.baseline is not None
+    baseline, baseline_name = (None, None) if has_a_copy else _baseline(definition, warnings)
     unjudged = options.judge == "none" and any(_unjudged(scorers, cases))
-    return Plan(
+    plan = Plan(
         name=name,
         about=Saver(redact).value(definition.about),
         cases=cases,
@@ -96,6 +95,9 @@ def make_plan(definition: Definition, options: Options) -> Plan:
         options=options,
         warnings=warnings,
     )
+    if resume is not None:
+        check_covers(plan, resume)
+    return plan
 
 
 def _with_origin(options: Options, definition: Definition) -> Options:

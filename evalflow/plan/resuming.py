@@ -1,8 +1,8 @@
 """Finding the run to resume, and making sure that resuming it loses nothing."""
 
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 from evalflow.model.errors import ConfigError
 from evalflow.plan.options import Options
@@ -21,7 +21,7 @@ def to_resume(results: Results, name: str, run: str) -> RunFolder | None:
 
 
 def as_it_began(options: Options, folder: RunFolder) -> Options:
-    """With the run's repeats, and the gate and judge of its flags, unless others are given."""
+    """With the run's repeats, and the gate and judge of its flags, where none is given."""
     manifest = folder.manifest
     repeats = {} if manifest.repeats is None else {"repeats": manifest.repeats}
     options = replace(options, overrides={**repeats, **manifest.gate, **options.overrides})
@@ -30,29 +30,32 @@ def as_it_began(options: Options, folder: RunFolder) -> Options:
     return options
 
 
-def check_covers(folder: RunFolder, selection: Sequence[str], repeats: int) -> None:
-    """The new report replaces the old, so it must not be of fewer cases or attempts."""
-    if repeats < (folder.manifest.repeats or 1):
+def check_covers(plan: Plan, folder: RunFolder) -> None:
+    """The new report replaces the old, so it must not be of less, nor gated more kindly."""
+    before = folder.manifest
+    now = plan.manifest(before.started, before.flow_run_id)
+
+    def refuse(was: str, given: str) -> NoReturn:
         raise ConfigError(
-            f"Run {folder.manifest.run_id} has {folder.manifest.repeats} repeats, so it cannot be "
-            f"resumed with {repeats}. Leave out --resume to start another."
+            f"Run {before.run_id} {was}, so it cannot be resumed with {given}. "
+            "Leave out --resume to start another."
         )
-    began = folder.manifest.selection
-    if selection and list(selection) != began:
-        ran = shlex.join(began) or "every case"
-        raise ConfigError(
-            f"Run {folder.manifest.run_id} is of {ran}, so it cannot be resumed with "
-            f"{shlex.join(selection)}. Leave out --resume to start another."
-        )
+
+    if now.selection and now.selection != before.selection:
+        refuse(f"is of {shlex.join(before.selection) or 'every case'}", shlex.join(now.selection))
+    if plan.repeats < (before.repeats or 1):
+        refuse(f"has {before.repeats} repeats", str(plan.repeats))
+    if before.judged and not now.judged:
+        refuse("began with its judges", "--judge none")
+    for name in ("compare", "threshold"):
+        if (was := before.gate.get(name)) != (given := now.gate.get(name)):
+            began = f"without --{name}" if was is None else f"with --{name} {was}"
+            refuse(f"began {began}", f"--{name} {given}")
 
 
 def carry_on(plan: Plan, folder: RunFolder) -> RunFolder:
     """Note this try's flags in the run's folder, so that the next one cannot fall behind them."""
     before = folder.manifest
-    kept = {"run_id", "started", "flow_run_id", "subject"}
+    kept = before.model_dump(include={"run_id", "subject", "baseline"})
     now = plan.manifest(before.started, before.flow_run_id)
-    same_baseline = before.baseline and now.gate.get("compare") == before.gate.get("compare")
-    if same_baseline and not plan.last_green:
-        kept.add("baseline")
-    folder = replace(folder, manifest=now.model_copy(update=before.model_dump(include=kept)))
-    return folder.write(None if "baseline" in kept else plan.baseline)
+    return replace(folder, manifest=now.model_copy(update=kept)).write()

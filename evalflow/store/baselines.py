@@ -1,6 +1,6 @@
 """Experiment files."""
 
-from evalflow.gate.experiments import dump_experiment, merged, parse_experiment
+from evalflow.gate.experiments import dump_experiment, merged, parse_experiment, still_watched
 from evalflow.model.errors import ConfigError
 from evalflow.model.experiment import Experiment
 from evalflow.store.files import Location
@@ -22,5 +22,6 @@ def read_experiment(file: Location, name: str) -> Experiment | None:
 
 def save_experiment(file: Location, experiment: Experiment, *, complete: bool) -> None:
     """A run that is not complete leaves the file's other outcomes as they are."""
-    old = None if complete else read_experiment(file, experiment.name)
-    file.write(dump_experiment(merged(old, experiment) if old else experiment))
+    if old := read_experiment(file, experiment.name):
+        experiment = still_watched(old, experiment)
+    file.write(dump_experiment(merged(old, experiment) if old and not complete else experiment))

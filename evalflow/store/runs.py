@@ -40,7 +40,8 @@ class Manifest(Record):
     gate: dict[str, str | int | float] = Field(default_factory=dict)
     judge: str | None = None
     judge_model: str | None = None
-    """These four are as the run's flags last had them."""
+    judged: bool = True
+    """These five are as the run's flags last had them."""
     baseline: str | None = None
     """Where the folder's baseline.json came from, if the run has one."""
 
@@ -82,7 +83,8 @@ class RunFolder:
 
     def write(self, baseline: Experiment | None = None) -> Self:
         if baseline is not None:
-            save_experiment(self.location / "baseline.json", baseline, complete=True)
+            outcomes = baseline.model_copy(update={"about": None})  # which may hold anything
+            save_experiment(self.location / "baseline.json", outcomes, complete=True)
         (self.location / "run.json").write(self.manifest.model_dump_json(indent=2))
         return self
 

@@ -14,6 +14,7 @@ from evalflow.model.results import AttemptResult
 from evalflow.model.score import Score
 from evalflow.model.secrets import Redactor
 from evalflow.model.step import Step
+from evalflow.model.usage import Usage
 from evalflow.model.values import to_jsonable
 
 LONGEST_TEXT = 200_000
@@ -82,9 +83,12 @@ class Saver:
             steps=steps,
             context=context,
             retrieved_refs=retrieved,
-            usage=attempt.usage,
+            usage=attempt.usage and self._usage(attempt.usage),
             retries=retries,
         )
+
+    def _usage(self, usage: Usage) -> Usage:
+        return usage.model_copy(update={"model": usage.model and self.text(usage.model)})
 
     def _step(self, step: Step) -> Step:
         return step.model_copy(

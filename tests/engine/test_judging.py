@@ -16,6 +16,8 @@ from evalflow import (
     relevancy,
     trajectory,
 )
+from evalflow.plan import Options
+from evalflow.plan.labelled import labelled_only
 
 ROWS = [
     {

@@ -1,7 +1,7 @@
 import json
 import shlex
 from collections import Counter
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 from uuid import uuid4
@@ -225,24 +225,64 @@ def test_a_run_that_saved_itself_goes_on_against_its_first_baseline(evaluate, tm
     assert (report.reused, report.violations) == (5, ["matches: 1 dropped, 0 allowed"])
 
 
-def test_resume_can_be_given_another_baseline(evaluate, tmp_path):
-    agent, good, bad = Agent(), tmp_path / "good.json", tmp_path / "bad.json"
-    evaluation = evaluate(CASES, subject=agent, allow={"matches": 3})
-    with_flags(evaluation, save=good)
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"overrides": {"compare": "other.json"}}, "began without --compare"),
+        ({"overrides": {"threshold": 0.5}}, "began with --threshold 0.9"),
+        ({"judge": "none"}, "began with its judges"),
+    ],
+)
+def test_resume_cannot_soften_the_gate(evaluate, options, why):
+    evaluation = evaluate(CASES, subject=Agent())
+    plan = make_plan(evaluation, Options(overrides={"threshold": 0.9}))
+    plan.results.create(plan.manifest(datetime.now(UTC), None))
+    with pytest.raises(ConfigError, match=why):
+        make_plan(evaluation, Options(resume="latest", **options))
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_resuming_an_old_run_undoes_no_approval_and_no_save(evaluate, tmp_path, killed):
+    agent, file = Agent(), tmp_path / "baseline.json"
+    limits = {"allow": {"matches": 3}, "compare": LAST_GREEN, "save": file}
+    evaluation = evaluate(CASES, subject=agent, **limits)
+    first = run(evaluation)
+    plan = make_plan(evaluation, Options())
+    old = plan.results.create(plan.manifest(datetime.now(UTC), None)).manifest if killed else None
+    old = old or run(evaluation)
     agent.script = {"a": "x"}
-    assert not with_flags(evaluation, compare=str(good), save=bad).passed
-    assert with_flags(evaluation, resume="latest", compare=str(bad)).passed
-
-
-def test_resuming_an_old_run_undoes_no_approval(evaluate):
-    agent = Agent()
-    evaluation = evaluate(CASES, subject=agent, allow={"matches": 3}, compare=LAST_GREEN)
-    old = run(evaluation)
-    agent.script = {"a": "xx"}
     approved = run(evaluation)
     approve(approved.run_id, None)
-    run(evaluation, resume=old.run_id)
+    saved = file.read_text()
+    assert run(evaluation, resume=old.run_id).baseline == f"last green run {first.run_id}"
+    assert file.read_text() == saved
     assert run(evaluation).baseline == f"last green run {approved.run_id}"
+
+
+def test_a_resume_that_stops_early_leaves_the_green_run_in_history(evaluate):
+    evaluation = evaluate(CASES, subject=Agent(Usage(cost=1)), compare=LAST_GREEN, concurrency=1)
+    green = run(evaluation)
+    assert with_flags(evaluation, resume="latest", repeats=3, budget=1).stopped
+    assert run(evaluation).baseline == f"last green run {green.run_id}"
+
+
+def test_a_scorers_error_does_not_unguard_a_case_in_a_saved_file(evaluate, tmp_path):
+    file = tmp_path / "baseline.json"
+
+    def night(on_a, **where):
+        scorers = {"s": lambda a: on_a if a.input == "a" else True}
+        return run(evaluate(CASES, subject=Agent(), scorers=scorers, threshold=0.5, **where))
+
+    assert night(True, save=file).passed and night(None, save=file).passed
+    assert night(False, compare=file).violations == ["s: 1 dropped, 0 allowed"]
+
+
+def test_a_secret_in_a_baseline_or_a_models_name_is_not_copied(evaluate, monkeypatch):
+    secret = "zqSECRETvalue123"
+    baseline = run(evaluate(CASES, subject=Agent(), about=secret)).experiment
+    monkeypatch.setenv("MY_KEY", secret)
+    report = run(evaluate(CASES, subject=Agent(Usage(cost=1, model=secret)), compare=baseline))
+    assert not [file for file in Path(report.folder).iterdir() if secret in file.read_text()]
 
 
 def test_the_resume_command_writes_the_same_outputs(evaluate, tmp_path):
