@@ -10,7 +10,7 @@ run: $(VENV)/.run
 	$(BIN)/python -m flows.refund $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
