@@ -1,17 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Three processes keep two cores busy, since many tests wait. tests/support/tiers.py sets the order.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint docs test-local
+.PHONY: run test test-all test-quick lint docs test-local
 
 run: $(VENV)/.run
 	$(BIN)/python -m flows.refund $(ARGS)
 
-# Three processes keep two cores busy, since many tests wait for a server.
-test: lint
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+test: lint test-all
+
+test-all: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
+
+test-quick: $(VENV)/.dev
+	$(PYTEST) -m quick $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

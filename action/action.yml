@@ -22,6 +22,10 @@ inputs:
     description: The least share of cases that must pass.
   throttle-ms:
     description: The least time between starts of subject calls, in milliseconds.
+  timeout:
+    description: For each try of a subject call or scorer, such as 90s.
+  retries:
+    description: How often to try again after a transient error.
   repeats:
     description: Attempts for each case.
   concurrency:
@@ -40,20 +44,25 @@ inputs:
     description: Set to true to ask Claude through the Message Batches API, which may take hours.
     default: "false"
   strict:
-    description: Set to true to fail on a missing baseline, a removed case or a leftover error.
-    default: "false"
+    description: Set to false for the lenient rules. By default, as the evaluation says.
   branch:
-    description: The line of history to write to. On a pull request, it is that request's own.
+    description: The line of history to write to. By default, only the default branch writes the main line.
   compare:
-    description: A baseline's path, or last-green.
+    description: A baseline's path, a run's id or folder, latest, or last-green.
   save:
     description: Where to write this run's experiment.
   results-dir:
-    description: Where run folders go.
+    description: Where run folders go. Give it here too if the evaluation sets its own.
   resume:
     description: The run to resume, or latest.
   dask:
     description: A number of local Dask workers, or a scheduler's address. Needs the dask extra.
+  isolate:
+    description: Set to true to run the subject in worker processes.
+    default: "false"
+  same-subject:
+    description: Set to true to resume although the subject was edited.
+    default: "false"
   no-cache:
     description: Set to true to ask the judge afresh.
     default: "false"
@@ -98,6 +107,35 @@ runs:
         cd "$GITHUB_ACTION_PATH/.."
         python -m pip install --quiet ".${INPUT_EXTRAS:+[$INPUT_EXTRAS]}"
 
+    - name: Find the results folder
+      id: results
+      if: ${{ !contains(inputs.results-dir, '://') }}
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_RESULTS_DIR: ${{ inputs.results-dir }}
+      run: |
+        python -c 'import os, sys; print("path=" + os.path.abspath(sys.argv[1]))' \
+          "${INPUT_RESULTS_DIR:-evals/results}" >>"$GITHUB_OUTPUT"
+
+    - name: Restore the judge cache
+      if: steps.results.outputs.path != ''
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ steps.results.outputs.path }}/.judge-cache
+        key: evalflow-judge:${{ inputs.artifact-name }}:${{ github.run_id }}:${{ github.run_attempt }}
+        restore-keys: "evalflow-judge:${{ inputs.artifact-name }}:"
+
+    # Only from an earlier attempt of this workflow run, which had the same commit.
+    - name: Restore a cancelled run
+      id: cancelled
+      if: steps.results.outputs.path != ''
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ steps.results.outputs.path }}
+        key: evalflow-run:${{ inputs.artifact-name }}:${{ github.run_id }}:${{ github.run_attempt }}
+        restore-keys: "evalflow-run:${{ inputs.artifact-name }}:${{ github.run_id }}:"
+
     - name: Run the evaluation
       id: run
       shell: bash
@@ -128,15 +166,38 @@ runs:
         INPUT_RESULTS_DIR: ${{ inputs.results-dir }}
         INPUT_RESUME: ${{ inputs.resume }}
         INPUT_DASK: ${{ inputs.dask }}
+        INPUT_TIMEOUT: ${{ inputs.timeout }}
+        INPUT_RETRIES: ${{ inputs.retries }}
+        INPUT_ISOLATE: ${{ inputs.isolate }}
+        INPUT_SAME_SUBJECT: ${{ inputs.same-subject }}
         INPUT_NO_CACHE: ${{ inputs.no-cache }}
         INPUT_FAIL_FAST: ${{ inputs.fail-fast }}
         INPUT_DRY_RUN: ${{ inputs.dry-run }}
         INPUT_JSON_OUT: ${{ inputs.json-out }}
         INPUT_HTML_OUT: ${{ inputs.html-out }}
         INPUT_JUNIT_OUT: ${{ inputs.junit-out }}
+        DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
         PULL_REQUEST: ${{ github.event.pull_request.number }}
         PULL_REQUEST_BRANCH: ${{ github.event.pull_request.head.ref }}
-      run: bash "$GITHUB_ACTION_PATH/run.sh"
+        COMMENTED_PULL_REQUEST: ${{ github.event.issue.pull_request.url }}
+        WORKFLOW_REPOSITORY: ${{ github.event.workflow_run.head_repository.full_name }}
+        WORKFLOW_BRANCH: ${{ github.event.workflow_run.head_branch }}
+        CANCELLED_RUN: ${{ steps.cancelled.outputs.cache-matched-key }}
+      run: exec bash "$GITHUB_ACTION_PATH/run.sh"
+
+    - name: Save a cancelled run
+      if: always() && steps.results.outputs.path != '' && steps.run.outputs.resumable == 'true'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ steps.results.outputs.path }}
+        key: evalflow-run:${{ inputs.artifact-name }}:${{ github.run_id }}:${{ github.run_attempt }}
+
+    - name: Save the judge cache
+      if: always() && steps.results.outputs.path != '' && steps.run.outputs.judged == 'true'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ steps.results.outputs.path }}/.judge-cache
+        key: evalflow-judge:${{ inputs.artifact-name }}:${{ github.run_id }}:${{ github.run_attempt }}
 
     - name: Upload the reports
       if: always() && steps.run.outputs.reports != ''

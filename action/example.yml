@@ -18,7 +18,6 @@ jobs:
         id: eval
         with:
           target: flows/refund.py
-          strict: "true"
           budget: "5"
           junit-out: junit.xml
       - name: Comment on the pull request

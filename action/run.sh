@@ -6,18 +6,52 @@ reports=$(mktemp -d "$RUNNER_TEMP/evalflow.XXXXXX")
 log="$reports.log"
 echo "reports=$reports" >>"$GITHUB_OUTPUT"
 
-# Code that is not merged yet must not write the main line's history. The number tells apart forks
-# whose branches have the same name, which may also be "main".
-if [[ -z $INPUT_BRANCH && -n $PULL_REQUEST ]]; then
-  INPUT_BRANCH="pr-$PULL_REQUEST/$PULL_REQUEST_BRANCH"
-elif [[ -z $INPUT_BRANCH && ${GITHUB_EVENT_NAME:-} == merge_group ]]; then
-  INPUT_BRANCH=$GITHUB_REF_NAME
-fi
+# Only the default branch may write the main line's history. For any other code, this prints a name
+# that evalflow cannot take for the main line. A fork's branch may be named "main" too.
+unmerged() {
+  if [[ -n $PULL_REQUEST ]]; then
+    echo "pr-$PULL_REQUEST/$PULL_REQUEST_BRANCH"
+  elif [[ -n $COMMENTED_PULL_REQUEST ]]; then
+    echo "pr-${COMMENTED_PULL_REQUEST##*/}"
+  elif [[ $GITHUB_EVENT_NAME == workflow_run ]]; then # its ref is always the default branch
+    if [[ $WORKFLOW_REPOSITORY != "$GITHUB_REPOSITORY" || $WORKFLOW_BRANCH != "$DEFAULT_BRANCH" ]]; then
+      echo "$WORKFLOW_REPOSITORY/$WORKFLOW_BRANCH"
+    fi
+  elif [[ $GITHUB_EVENT_NAME != schedule && $GITHUB_REF != "refs/heads/$DEFAULT_BRANCH" ]]; then
+    case $GITHUB_REF in
+      refs/heads/main | refs/heads/master) echo "$GITHUB_REF" ;;
+      refs/heads/*) echo "${GITHUB_REF#refs/heads/}" ;;
+      *) echo "${GITHUB_REF:-$GITHUB_SHA}" ;; # a tag, or the deployment of a bare commit
+    esac
+  fi
+}
+
+case $INPUT_BRANCH in
+  "") INPUT_BRANCH=$(unmerged) ;;
+  main | master | "$DEFAULT_BRANCH")
+    INPUT_BRANCH=main
+    [[ -z $PULL_REQUEST ]] || INPUT_BRANCH=$(unmerged)
+    ;;
+esac
+
+[[ -z $CANCELLED_RUN ]] || export INPUT_RESUME=latest
 
 input() {
   local variable
   variable="INPUT_$(tr 'a-z-' 'A-Z_' <<<"$1")"
   printf '%s' "${!variable:-}"
+}
+
+# GitHub cancels a step with SIGINT to this process alone, and kills everything ten seconds later.
+# The first signal becomes SIGTERM, since a command in the background ignores SIGINT. A second
+# would cost the partial report.
+cancelled=false
+run_until_cancelled() {
+  "$@" >"$reports/report.md" &
+  local child=$!
+  trap '$cancelled || kill -TERM "$child" || true; cancelled=true' INT TERM
+  while kill -0 "$child" 2>/dev/null; do wait "$child" || true; done # a signal ends a wait
+  wait "$child"
 }
 
 evaluate() {
@@ -29,7 +63,7 @@ evaluate() {
     "--junit-out=$reports/junit.xml"
   )
   for flag in subject golden limit sample seed threshold throttle-ms repeats concurrency budget \
-    confirm judge judge-model judge-url branch compare save results-dir resume dask; do
+    timeout retries confirm judge judge-model judge-url branch compare save results-dir resume dask; do
     value=$(input "$flag")
     [[ -z $value ]] || args+=("--$flag=$value")
   done
@@ -38,7 +72,7 @@ evaluate() {
       [[ -z $value ]] || args+=("--$flag=$value")
     done <<<"$(input "$flag")"
   done
-  for flag in no-cache fail-fast dry-run strict batch; do
+  for flag in no-cache fail-fast dry-run strict batch isolate same-subject; do
     value=$(input "$flag")
     case $value in
       true) args+=("--$flag") ;;
@@ -49,19 +83,29 @@ evaluate() {
         ;;
     esac
   done
+  [[ $INPUT_STRICT != false ]] || args+=(--no-strict)
   value=$(input target)
   [[ -z $value ]] || args+=(-- "$value")
-  evalflow run "${args[@]}"
+  run_until_cancelled evalflow run "${args[@]}"
 }
 
 # A line of a model's output that starts with :: must not be obeyed by the runner.
 token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
 echo "::stop-commands::$token"
 code=0
-evaluate 2>&1 >"$reports/report.md" | tee "$log" || code=${PIPESTATUS[0]}
+: >"$reports/report.md"
+exec 3> >(tee "$log")
+logger=$!
+evaluate 2>&3 3>&- || code=$?
+exec 3>&-
+wait "$logger" || true
 cat "$reports/report.md"
 printf '\n::%s::\n' "$token"
 echo "exit-code=$code" >>"$GITHUB_OUTPUT"
+if $cancelled && [[ $code == 3 && -f $reports/report.json ]]; then
+  echo "resumable=true" >>"$GITHUB_OUTPUT"
+fi
+[[ ! -d ${INPUT_RESULTS_DIR:-evals/results}/.judge-cache ]] || echo "judged=true" >>"$GITHUB_OUTPUT"
 
 if [[ -s $reports/report.md ]]; then
   cat "$reports/report.md"

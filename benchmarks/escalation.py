@@ -16,23 +16,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from evalflow.common.errors import ConfigError
+from evalflow import FunctionJudge
+from evalflow.core.attempt import Attempt
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.score import Score
 from evalflow.datasets import load_cases
-from evalflow.judges import (
-    Answers,
-    Correctness,
-    FunctionJudge,
-    Judge,
-    Labelled,
-    Question,
-    State,
-    calibration,
-    grade,
-)
-from evalflow.judges.backends import named_judge
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import Case
-from evalflow.model.score import Score
+from evalflow.judges import Answers, Correctness, Judge, Question, State, grade
+from evalflow.judges.providers import named_judge
+from evalflow.studies.calibrate.fit import Labelled, calibration
 
 LABEL, VERDICT, GROUP = "correct", "gpt4_verdict", "group"
 SCORER = Correctness()

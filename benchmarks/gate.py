@@ -14,10 +14,10 @@ from datetime import UTC, datetime
 from statistics import mean
 
 from evalflow import Allow, Case, Experiment, Score
-from evalflow.gate import WINDOW, Gate, Limits, Reference, Tried
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.experiment import Fingerprints, PastRun, RunFacts
+from evalflow.gate import WINDOW, CaseAttempts, Gate, Limits, Reference
 from evalflow.gate.experiments import experiment_of
-from evalflow.model.experiment import Fingerprints, PastRun, RunFacts
-from evalflow.model.report import AttemptResult
 
 SCORER = "solved"
 CASES = [Case(input=f"case {number}") for number in range(100)]
@@ -56,14 +56,14 @@ class Nightly:
         run = []
         for number, case in enumerate(CASES):
             numbers[case.name] = number
-            run.append(Tried(case, [agent(number, False)]))
-        while due := gate.to_confirm(run):
+            run.append(CaseAttempts(case, [agent(number, False)]))
+        while due := gate.reruns(run):
             for at in map(numbers.get, due):
                 run[at] = replace(run[at], extra=[*run[at].extra, agent(at, True)])
         verdict = gate.decide(run)
         self.calls = mean(1 + len(each.extra) for each in run)
         if verdict.passed:
-            experiment = experiment_of("agent", None, run, verdict, reference)
+            experiment = experiment_of("agent", None, verdict, gate)
             now = datetime.now(UTC)
             facts = RunFacts(run_id="", started=now, passed=True, complete=True, pass_rate=0)
             past = PastRun(**dict(experiment), run=facts)

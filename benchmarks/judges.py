@@ -19,8 +19,9 @@ from pathlib import Path
 from statistics import fmean
 
 from evalflow import Case, ConfigError, Evaluation, correctness, faithfulness, load_cases
-from evalflow.judges import Judge, balanced_accuracy, kappa
-from evalflow.judges.backends import named_judge
+from evalflow.judges import Judge
+from evalflow.judges.providers import named_judge
+from evalflow.studies.calibrate.fit import balanced_accuracy, kappa
 
 SCORERS = {"faithful": faithfulness, "correct": correctness}
 HALVES = ("tuning", "held-out")

@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 from benchmarks.judges import SCORERS, labelled_sets
 from evalflow import Estimate, Evaluation, OverlapJudge
-from evalflow.gate.correction import Stratum, corrected_pass_rate, stratified
 from evalflow.gate.statistics import wilson
+from evalflow.studies.label.correction import Stratum, corrected_pass_rate, stratified
 
 LABELS = (30, 100)
 RATES = (0.5, 0.8, 0.95)

@@ -1,24 +1,27 @@
 """How often a metric's limit against the baseline fires on noise, and on a real change.
 
-    python -m benchmarks.metrics [--nights 400]
+    python -m benchmarks.metrics [--nights 100] [--history 3] [--only TEXT ...]
 
 The subject is simulated; every verdict comes from the gate code that a real run uses.
 """
 
 import argparse
 import random
+from dataclasses import replace
 from statistics import fmean
+from unittest.mock import patch
 
 from evalflow import Allow, Attempt, Case, Score, Usage, metrics
-from evalflow.gate import Gate, Limits, Reference, Tried
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.report import Verdict
+from evalflow.gate import CaseAttempts, Gate, Limits, Reference
 from evalflow.gate.experiments import experiment_of
-from evalflow.gate.measures import Setting
-from evalflow.gate.metrics import PlannedMetric
-from evalflow.model.report import AttemptResult
+from evalflow.gate.limits import PlannedMetric
+from evalflow.gate.measures import MeasureContext
 
 CLASSES = ["billing"] * 6 + ["shipping"] * 3 + ["fraud"]
 CASES = [Case(input=n, expected_output=CLASSES[n % 10]) for n in range(100)]
-SETTING = Setting(
+CONTEXT = MeasureContext(
     timeout=60,
     stored=lambda value: value,
     restore=lambda result, case: Attempt(case=case, output=result.output, seconds=result.seconds),
@@ -35,45 +38,62 @@ METRICS = {
 }
 
 
-def night(sizes: list[float], worse: bool, rng: random.Random) -> list[Tried]:
-    run = []
-    for case, size in zip(CASES, sizes, strict=True):
-        right = rng.random() < (0.6 if worse else 0.85)
-        others = sorted(set(CLASSES) - {case.expected_output})
-        work = size * rng.lognormvariate(0, 0.4) * (2 if worse else 1)
-        attempt = AttemptResult(
-            output=case.expected_output if right else rng.choice(others),
-            seconds=work,
-            usage=Usage(cost=work / 100),
-            scores={"rating": Score(measure=rng.gauss(3.5 if worse else 4, 1))},
-        )
-        run.append(Tried(case, [attempt]))
-    return run
+def attempt(case: Case, size: float, worse: bool, rng: random.Random) -> AttemptResult:
+    right = rng.random() < (0.6 if worse else 0.85)
+    others = sorted(set(CLASSES) - {case.expected_output})
+    work = size * rng.lognormvariate(0, 0.4) * (2 if worse else 1)
+    return AttemptResult(
+        output=case.expected_output if right else rng.choice(others),
+        seconds=work,
+        usage=Usage(cost=work / 100),
+        scores={"rating": Score(measure=rng.gauss(3.5 if worse else 4, 1))},
+    )
 
 
-def trial(chosen: dict, rng: random.Random) -> list[bool]:
-    """Whether an unchanged night is red, whether it is over a limit, and whether a worse is red."""
+def trial(chosen: dict, history: int, rng: random.Random) -> list[float]:
+    """For an unchanged night: is it red, is it over a limit, and its calls. Is a worse one red?"""
     names = {case.name for case in CASES}
-    planned = {name: PlannedMetric(metric, names, SETTING) for name, metric in chosen.items()}
+    planned = {name: PlannedMetric(metric, names, CONTEXT) for name, metric in chosen.items()}
     limits = Limits(allow={"rating": Allow(miss="any")}, metrics=planned)
-    sizes = [rng.lognormvariate(0, 0.5) for _ in CASES]
-    first = night(sizes, False, rng)
-    verdict = Gate(["rating"], limits, Reference()).decide(first)
-    baseline = experiment_of("agent", None, first, verdict, Reference())
-    gate = Gate(["rating"], limits, Reference(baseline=baseline))
-    same, worse = (gate.decide(night(sizes, changed, rng)) for changed in (False, True))
-    return [not same.passed, not same.passed or bool(same.warnings), not worse.passed]
+    sizes = {case.name: rng.lognormvariate(0, 0.5) for case in CASES}
+
+    def night(gate: Gate, worse: bool) -> Verdict:
+        run = {c.name: CaseAttempts(c, [attempt(c, sizes[c.name], worse, rng)]) for c in CASES}
+        while due := gate.reruns(list(run.values())):
+            for name in due:
+                again = attempt(run[name].case, sizes[name], worse, rng)
+                run[name] = replace(run[name], extra=[*run[name].extra, again])
+        return gate.decide(list(run.values()))
+
+    gate = Gate(["rating"], limits, Reference())
+    for _ in range(history):
+        if (verdict := night(gate, False)).passed:
+            baseline = experiment_of("agent", None, verdict, gate)
+            gate = replace(gate, reference=Reference(baseline=baseline))
+    same, worse = night(gate, False), night(gate, True)
+    calls = fmean(1 + len(case.extra_attempts) for case in same.cases)
+    return [not same.passed, not same.passed or bool(same.warnings), calls, not worse.passed]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nights", type=int, default=400)
-    nights, rng = parser.parse_args().nights, random.Random(0)
-    print("| metric | unchanged: red | unchanged: over the limit | worse: red |\n|---|--:|--:|--:|")
+    parser.add_argument("--nights", type=int, default=100)
+    parser.add_argument("--history", type=int, default=3, help="earlier nights")
+    parser.add_argument("--only", nargs="+", default=[""], help="the rows with one of these texts")
+    arguments = parser.parse_args()
+    print(
+        "| metric | unchanged: red | over the limit | calls | worse: red |\n|---|--:|--:|--:|--:|"
+    )
     rows = {f"`{name}`": {name: metric} for name, metric in METRICS.items()} | {"all six": METRICS}
-    for name, chosen in rows.items():
-        shares = map(fmean, zip(*(trial(chosen, rng) for _ in range(nights)), strict=True))
-        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+    # Intervals decide nothing, and would be most of the time.
+    with patch("evalflow.gate.metrics._RESAMPLES", (1, 1)):
+        for name, chosen in rows.items():
+            if not any(text in name for text in arguments.only):
+                continue
+            rng = random.Random(0)
+            trials = (trial(chosen, arguments.history, rng) for _ in range(arguments.nights))
+            red, over, calls, caught = map(fmean, zip(*trials, strict=True))
+            print(f"| {name} | {red:.1%} | {over:.1%} | {calls:.2f}× | {caught:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What each speed patch to Prefect earns. One that earns under 5% is not worth keeping.
+"""What each speed patch to Prefect earns. One that earns under a tenth is not worth keeping.
 
     python -m benchmarks.patches [NAME ...]
 
@@ -35,7 +35,6 @@ class Trial:
 
 
 TRIALS = {
-    "_gather_events": Trial(lasting=False, cases=200, rounds=4, measure="client CPU"),
     "flush_often": Trial(lasting=False, cases=10, rounds=12, measure="wall"),
     "queue_for_writes": Trial(lasting=False, cases=10, rounds=20, measure="wall"),
     "spare_the_automations": Trial(lasting=True, cases=150, rounds=3, measure="server CPU"),

@@ -17,8 +17,8 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 from evalflow import Case, Report, Score, Step
-from evalflow.gate import Tried
-from evalflow.model.report import AttemptResult
+from evalflow.core.attempt import AttemptResult
+from evalflow.gate import CaseAttempts
 from tests.support.reports import report_of
 
 OPEN_TARGET, FILTER_TARGET = 2_000, 100
@@ -54,7 +54,7 @@ def large_report(cases: int) -> Report:
     def prose(words: int) -> str:
         return " ".join(chance.choices(vocabulary, weights, k=words)) + "."
 
-    def tried(number: int) -> Tried:
+    def tried(number: int) -> CaseAttempts:
         failed, answer = number % 5 == 0, prose(40)
         calls = [
             Step(name=name, args={"order": number, "amount": 20}, output=prose(10))
@@ -77,7 +77,7 @@ def large_report(cases: int) -> Report:
         attempt = AttemptResult(
             output=answer, steps=calls, context=context, seconds=seconds, scores=scores
         )
-        return Tried(case, [attempt])
+        return CaseAttempts(case, [attempt])
 
     return report_of([tried(number) for number in range(cases)])
 

@@ -12,10 +12,10 @@ from itertools import count
 from statistics import mean
 
 from evalflow import Case, Experiment, Score
-from evalflow.gate import Gate, Limits, Reference, Tried
+from evalflow.core.attempt import AttemptResult
+from evalflow.gate import CaseAttempts, Gate, Limits, Reference
 from evalflow.gate.experiments import experiment_of
 from evalflow.gate.policy import Scope
-from evalflow.model.report import AttemptResult
 
 ROWS, USUAL = 200, 0.95
 RATES = {"unchanged": USUAL, "90%": 0.90, "85%": 0.85}
@@ -30,12 +30,13 @@ class Traffic:
     def night(self, rate: float, baseline: Experiment | None) -> Experiment | None:
         """The run's experiment, or `None` if it is red."""
         run = [
-            Tried(Case(input=str(next(self.numbers))), [ATTEMPTS[self.rng.random() < rate]])
+            CaseAttempts(Case(input=str(next(self.numbers))), [ATTEMPTS[self.rng.random() < rate]])
             for _ in range(ROWS)
         ]
         reference = Reference(baseline=baseline, scope=SCOPE)
-        verdict = Gate(["good"], Limits(threshold=0.5), reference).decide(run, whole=False)
-        return experiment_of("traffic", None, run, verdict, reference) if verdict.passed else None
+        gate = Gate(["good"], Limits(threshold=0.5), reference)
+        verdict = gate.decide(run, whole=False)
+        return experiment_of("traffic", None, verdict, gate) if verdict.passed else None
 
 
 def measure(trials: int, history: list[int], seed: int = 0) -> dict[int, dict[str, float]]:

@@ -15,8 +15,7 @@ from pathlib import Path
 from statistics import fmean
 
 from evalflow import Allow, Evaluation, compare_variants
-from evalflow.gate.contest import Contest, shuffled
-from evalflow.model.comparison import Pair
+from evalflow.gate.pairwise import Pair, PairwiseTests, shuffled
 
 CASES = 300
 LEADERS = {"gpt4", "newbing"}
@@ -25,7 +24,7 @@ LEADERS = {"gpt4", "newbing"}
 def play(rows: dict[str, dict], stop_early: bool, seed: int = 0) -> tuple[list[Pair], float]:
     """The pairs, and the share of the calls that it took. `rows` has each case's results."""
     names = list(next(iter(rows.values())))
-    contest, calls = Contest(names, stop_early=stop_early), 0
+    contest, calls = PairwiseTests(names, stop_early=stop_early), 0
     for case in shuffled(list(rows), seed) if stop_early else rows:
         calls += len(contest.running)
         contest.add(rows[case])

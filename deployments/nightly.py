@@ -5,6 +5,7 @@
 prefect.yaml gives the same flows the same schedule on a work pool. Use one or the other.
 """
 
+import signal
 from dataclasses import replace
 
 from prefect import serve
@@ -22,7 +23,7 @@ refund = replace(refund_evaluation, threshold=0.8).flow()
 rag = rag_evaluation.flow()
 
 SCHEDULE = Cron("0 2 * * *", timezone="UTC")
-GATE = {"compare": "last-green", "confirm": 10, "strict": True}
+GATE = {"compare": "last-green", "confirm": 10}
 PARAMETERS = {refund.name: GATE, rag.name: GATE, traffic.name: {"sample": 200}}
 
 if __name__ == "__main__":
@@ -31,5 +32,7 @@ if __name__ == "__main__":
         flow.to_deployment("nightly", schedule=SCHEDULE, parameters=PARAMETERS[flow.name])
         for flow in (refund, rag, traffic)
     ]
+    # Prefect cancels a run in progress on SIGTERM. On Ctrl-C it would leave it Running.
+    signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
     # A paused schedule would hide the nights on which this process was down.
     serve(*nightlies, pause_on_shutdown=False)

@@ -18,7 +18,6 @@ definitions:
     parameters:
       compare: last-green
       confirm: 10
-      strict: true
     work_pool:
       name: evals
 

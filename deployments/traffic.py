@@ -56,9 +56,8 @@ evaluation = Evaluation(
     # The threshold is a floor. Above it, a significant fall from the last green run is red too.
     threshold=0.8,
     compare=LAST_GREEN,
-    # Some requests crash on any real day. Under `strict`, more than this give no verdict.
+    # Some requests crash on any real day. More than this give no verdict.
     allow={scorer: {"error": "2%", "miss": "any"} for scorer in SCORERS},
-    strict=True,
 )
 traffic = evaluation.flow()
 

@@ -1,81 +1,93 @@
 """Evaluate LLM agents and RAG applications on Prefect."""
 
-from evalflow import metrics
-from evalflow.common.errors import ConfigError, Transient
-from evalflow.datasets import load_cases
-from evalflow.evaluation import Evaluation, audit
-from evalflow.gate import Allow, by_category
-from evalflow.gate.correction import corrected_pass_rate
-from evalflow.judges import (
-    Answer,
-    Answers,
-    ClaudeJudge,
-    FunctionJudge,
-    JevJudge,
-    Judge,
-    Judged,
-    JudgeDown,
-    JudgeError,
-    LocalJudge,
-    OpenAICompatibleJudge,
-    OverlapJudge,
-    Question,
-    Thresholds,
-    appropriate,
-    ask,
-)
-from evalflow.judges.calibration import Calibration
-from evalflow.model.attempt import Attempt, Reply
-from evalflow.model.case import Case
-from evalflow.model.experiment import Experiment
-from evalflow.model.file import File
-from evalflow.model.report import Estimate
-from evalflow.model.score import Claim, Score
-from evalflow.model.step import Step
-from evalflow.model.turn import Turn
-from evalflow.model.usage import Usage
-from evalflow.plan import LAST_GREEN
-from evalflow.plan.variants import grid
-from evalflow.prebuilt import calibrate, correctness, faithfulness, relevancy, trajectory
-from evalflow.reports import EvalFailure, Report
-from evalflow.reports.audit import Audit
-from evalflow.reports.comparison import Comparison
-from evalflow.scorers import (
-    ScorerFunction,
-    avoids,
-    calls,
-    citation_count,
-    expect_refusal,
-    final_state,
-    fits_schema,
-    includes,
-    marker_citations,
-    matches,
-    mentions,
-    must_mention,
-    must_not_mention,
-    ran_steps,
-    recall,
-    steps_at_most,
-    under,
-)
-from evalflow.scorers.steps import never_calls
-from evalflow.subjects import (
-    ClaudeUser,
-    OpenAICompatibleUser,
-    Stop,
-    Subject,
-    cancelled,
-    conversation,
-    http_subject,
-    per_attempt,
-    record_step,
-    steps_from_messages,
-    traced,
-    watch_spans,
-)
-from evalflow.tracing.otlp import load_traces
-from evalflow.variants import compare_variants
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# A name is imported when it is first used, so that an agent which only needs `@traced` loads
+# little. Add a new one here for type checkers, to `__all__`, and to `_MODULES`.
+if TYPE_CHECKING:
+    from evalflow import metrics
+    from evalflow.core.attempt import Attempt, Reply, Turn
+    from evalflow.core.case import Case
+    from evalflow.core.errors import ConfigError, Transient
+    from evalflow.core.experiment import Experiment
+    from evalflow.core.file import File
+    from evalflow.core.report import Estimate
+    from evalflow.core.score import Claim, Score
+    from evalflow.core.step import Step
+    from evalflow.core.usage import Usage
+    from evalflow.datasets import load_cases
+    from evalflow.engine.approval import approve
+    from evalflow.engine.lookup import load_run
+    from evalflow.evaluation import Evaluation
+    from evalflow.gate import Allow, by_category
+    from evalflow.judges import (
+        Answer,
+        Answers,
+        Judge,
+        Judged,
+        JudgeDown,
+        JudgeError,
+        Question,
+        Thresholds,
+        appropriate,
+        ask,
+    )
+    from evalflow.judges.providers.claude import ClaudeJudge
+    from evalflow.judges.providers.function import FunctionJudge
+    from evalflow.judges.providers.jev import JevJudge
+    from evalflow.judges.providers.local import LocalJudge
+    from evalflow.judges.providers.openai_compatible import OpenAICompatibleJudge
+    from evalflow.judges.providers.overlap import OverlapJudge
+    from evalflow.prebuilt import correctness, faithfulness, relevancy, trajectory
+    from evalflow.reports import EvalFailure, Report
+    from evalflow.scorers import (
+        ScorerFunction,
+        avoids,
+        calls,
+        citation_count,
+        expect_refusal,
+        final_state,
+        fits_schema,
+        includes,
+        marker_citations,
+        matches,
+        mentions,
+        mrr,
+        must_mention,
+        must_not_mention,
+        ndcg,
+        precision,
+        ran_steps,
+        recall,
+        steps_at_most,
+        under,
+    )
+    from evalflow.scorers.steps import never_calls
+    from evalflow.settings import LAST_GREEN
+    from evalflow.studies.audit import Audit, audit
+    from evalflow.studies.calibrate.result import Calibration
+    from evalflow.studies.calibrate.scoring import calibrate
+    from evalflow.studies.compare.plan import grid
+    from evalflow.studies.compare.report import Comparison
+    from evalflow.studies.compare.runs import compare_variants
+    from evalflow.studies.label.correction import corrected_pass_rate
+    from evalflow.subjects import (
+        ClaudeUser,
+        CurrentAttempt,
+        OpenAICompatibleUser,
+        Stop,
+        Subject,
+        cancelled,
+        conversation,
+        current_attempt,
+        http_subject,
+        per_attempt,
+    )
+    from evalflow.tracing.exports import load_traces
+    from evalflow.tracing.messages import steps_from_messages
+    from evalflow.tracing.record import record_step, traced
+    from evalflow.tracing.watchers import watch_spans
 
 __all__ = [
     "LAST_GREEN",
@@ -91,6 +103,7 @@ __all__ = [
     "ClaudeUser",
     "Comparison",
     "ConfigError",
+    "CurrentAttempt",
     "Estimate",
     "EvalFailure",
     "Evaluation",
@@ -119,6 +132,7 @@ __all__ = [
     "Turn",
     "Usage",
     "appropriate",
+    "approve",
     "ask",
     "audit",
     "avoids",
@@ -131,6 +145,7 @@ __all__ = [
     "conversation",
     "corrected_pass_rate",
     "correctness",
+    "current_attempt",
     "expect_refusal",
     "faithfulness",
     "final_state",
@@ -139,15 +154,19 @@ __all__ = [
     "http_subject",
     "includes",
     "load_cases",
+    "load_run",
     "load_traces",
     "marker_citations",
     "matches",
     "mentions",
     "metrics",
+    "mrr",
     "must_mention",
     "must_not_mention",
+    "ndcg",
     "never_calls",
     "per_attempt",
+    "precision",
     "ran_steps",
     "recall",
     "record_step",
@@ -159,3 +178,69 @@ __all__ = [
     "under",
     "watch_spans",
 ]
+
+_MODULES = {
+    "core.errors": "ConfigError Transient",
+    "datasets": "load_cases",
+    "engine.approval": "approve",
+    "engine.lookup": "load_run",
+    "evaluation": "Evaluation",
+    "gate": "Allow by_category",
+    "judges": (
+        "Answer Answers Judge JudgeDown JudgeError Judged Question Thresholds appropriate ask"
+    ),
+    "judges.providers.claude": "ClaudeJudge",
+    "judges.providers.function": "FunctionJudge",
+    "judges.providers.jev": "JevJudge",
+    "judges.providers.local": "LocalJudge",
+    "judges.providers.openai_compatible": "OpenAICompatibleJudge",
+    "judges.providers.overlap": "OverlapJudge",
+    "core.attempt": "Attempt Reply Turn",
+    "core.case": "Case",
+    "core.experiment": "Experiment",
+    "core.file": "File",
+    "core.report": "Estimate",
+    "core.score": "Claim Score",
+    "core.step": "Step",
+    "core.usage": "Usage",
+    "settings": "LAST_GREEN",
+    "prebuilt": "correctness faithfulness relevancy trajectory",
+    "reports": "EvalFailure Report",
+    "scorers": (
+        "ScorerFunction avoids calls citation_count expect_refusal final_state fits_schema "
+        "includes marker_citations matches mentions must_mention must_not_mention ran_steps "
+        "mrr ndcg precision recall steps_at_most under"
+    ),
+    "scorers.steps": "never_calls",
+    "studies.audit": "Audit audit",
+    "studies.calibrate.result": "Calibration",
+    "studies.calibrate.scoring": "calibrate",
+    "studies.compare.plan": "grid",
+    "studies.compare.report": "Comparison",
+    "studies.compare.runs": "compare_variants",
+    "studies.label.correction": "corrected_pass_rate",
+    "subjects": (
+        "CurrentAttempt current_attempt "
+        "ClaudeUser OpenAICompatibleUser Stop Subject cancelled conversation http_subject "
+        "per_attempt"
+    ),
+    "tracing.messages": "steps_from_messages",
+    "tracing.exports": "load_traces",
+    "tracing.record": "record_step traced",
+    "tracing.watchers": "watch_spans",
+}
+
+if not TYPE_CHECKING:  # or type checkers would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name == "metrics":
+            return import_module("evalflow.metrics")
+        for module, names in _MODULES.items():
+            if name in names.split():
+                value = globals()[name] = getattr(import_module(f"evalflow.{module}"), name)
+                return value
+        raise AttributeError(f"module 'evalflow' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, Unpack, get_args
 
-from evalflow.common.errors import ConfigError, choices
-from evalflow.gate.limits import percentage
+from evalflow.core.attempt import Attempt
+from evalflow.core.errors import ConfigError, choices
+from evalflow.gate.limits import Metric, percentage
 from evalflow.gate.measures import (
     Classification,
     Cost,
@@ -20,8 +21,6 @@ from evalflow.gate.measures import (
     PassRate,
     class_name,
 )
-from evalflow.gate.metrics import Metric
-from evalflow.model.attempt import Attempt
 
 __all__ = [
     "Metric",

@@ -1,18 +1,14 @@
-"""The prebuilt judges, and calibration: what needs both a judge and an evaluation around it."""
+"""The prebuilt judges: scorers that can also run as a flow by themselves."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from evalflow.engine import execute
+from evalflow.core.case import Case
 from evalflow.evaluation import Evaluation
 from evalflow.judges import Correctness, Faithfulness, Judge, Judged, Relevancy, Trajectory
-from evalflow.judges.calibration import Calibration
-from evalflow.judges.guidance import Examples, Guidance
-from evalflow.model.case import Case
-from evalflow.plan import Options
-from evalflow.plan.definition import Pathish
-from evalflow.runner import calibration
+from evalflow.judges.scorer import Examples, Guidance
+from evalflow.settings import Pathish
 
 if TYPE_CHECKING:
     from evalflow.engine.deployment import EvalFlow
@@ -157,20 +153,3 @@ def trajectory(
         guidance=guidance,
         examples=examples,
     )
-
-
-def calibrate(
-    evaluation: Evaluation, max_error: float | None = None, *, labels: Pathish | None = None
-) -> Calibration:
-    """Score the labelled outputs once, and compare the verdicts with the labels.
-
-    Args:
-        evaluation: The evaluation whose scorers to check.
-        max_error: Fit the pass and fail thresholds apart, to keep disagreement under this share.
-        labels: A file from `evalflow label`. By default labels.jsonl, if there is one. The cases'
-            own `labels` count too.
-
-    Returns:
-        For each scorer, how far it agrees with the labels, where not, and the thresholds to use.
-    """
-    return calibration.calibrate(evaluation, Options(), max_error, execute, labels=labels)

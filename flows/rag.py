@@ -40,7 +40,6 @@ evaluation = Evaluation(
     # Where the handbook has no answer, all that counts is saying so.
     pass_rule=by_category({"unanswerable": ["expect_refusal"]}),
     threshold=0.9,
-    strict=True,
 )
 rag = evaluation.flow()
 

@@ -37,7 +37,6 @@ evaluation = Evaluation(
     },
     judge=OverlapJudge(),
     compare=HERE / "refund.baseline.json",
-    strict=True,
 )
 refund = evaluation.flow()
 

@@ -46,7 +46,6 @@ evaluation = Evaluation(
     # Allow an occasional badly worded reply. Every other scorer must always pass.
     allow={"ready": Allow(miss=2, drop=1)},
     compare=LAST_GREEN,
-    strict=True,
     timeout="2m",
     budget=5,
 )

@@ -34,7 +34,6 @@ evaluation = Evaluation(
         # Where the right outcome is no refund, an agent that does nothing leaves the right state.
         "looked it up": calls(["lookup_order"], extra=True),
     },
-    strict=True,
 )
 support = evaluation.flow()
 

@@ -70,7 +70,6 @@ evaluation = Evaluation(
         "f1": metrics.f1(at_least=0.85),
         "fraud found": metrics.recall("fraud", at_least=0.9),
     },
-    strict=True,
 )
 
 variants = {"keywords": keywords, "nearest": nearest, "bayes": bayes}

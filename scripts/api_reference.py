@@ -1,15 +1,18 @@
-"""Writes docs/api.md from the docstrings of evalflow's public names.
+"""Writes docs/api.md from the docstrings of evalflow's public names, and docs/settings.md.
 
-With --check it writes nothing, and fails if the page is out of date. Either way it fails if a
+With --check it writes nothing, and fails if a page is out of date. Either way it fails if a
 function, class or method has no docstring, or if a docstring does not explain an argument.
 """
 
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import MISSING, fields
 from pathlib import Path
 
 import griffe
+
+from evalflow.settings import SETTINGS, EvaluationArguments, RunArguments, Setting
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "api.md"
@@ -17,9 +20,22 @@ INTRODUCTION = """\
 # API reference
 
 Every name here imports from `evalflow`. `make docs` writes this page from the docstrings."""
+SETTINGS_INTRODUCTION = """\
+# Settings
+
+An evaluation's arguments hold for all of its runs. A keyword of `run()`, a flag or a deployment's
+parameter replaces one for a single run. `make docs` writes this page from `evalflow/settings.py`.
+
+"Taken by" lists `Evaluation()`, `run()` and `arun()`, a deployment, and a comparison of variants.
+A setting that is "restored" carries over to [a resume](running.md#resuming) that does not give it.
+`filter`, `cases` and `limit` do so only with a `sample`.
+
+| setting | flag | default | meaning | taken by | restored |
+|---|---|---|---|---|---|"""
 # A module's subpackage decides under which heading its names stand.
 HEADINGS = {
-    "Evaluations": ("evaluation", "prebuilt", "variants", "plan", "gate", "datasets"),
+    "Evaluations": ("evaluation", "prebuilt", "settings", "engine", "gate", "datasets"),
+    "Studies": ("studies",),
     "Subjects": ("subjects", "tracing", "execution"),
     "Scorers": ("scorers",),
     "Judges": ("judges",),
@@ -165,6 +181,35 @@ def heading(item: griffe.Object, name: str) -> str:
     return next(title for title, where in HEADINGS.items() if subpackage in where or not where)
 
 
+def settings_row(setting: Setting) -> str:
+    offer = setting.offer
+    flags = [setting.flag, setting.negative_flag, offer.variable] if offer else []
+    takers = {
+        "evaluation": setting.name in [each.name for each in fields(EvaluationArguments)],
+        "run": setting.name in [each.name for each in fields(RunArguments)],
+        "deployment": offer and offer.deployment,
+        "comparison": offer and offer.compare,
+    }
+    cells = [
+        f"`{setting.name}`",
+        ", ".join(f"`{flag}`" for flag in flags if flag),
+        "required" if setting.default is MISSING else f"`{setting.default!r}`",
+        setting.help,
+        ", ".join(name for name, takes in takers.items() if takes),
+        "yes" if offer and offer.restored else "",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def settings_page() -> str:
+    """What only an evaluation takes comes first, and then the flags under their headings."""
+    rows = sorted(
+        SETTINGS.values(),
+        key=lambda each: (each.offer.group if each.offer else "", hasattr(RunArguments, each.name)),
+    )
+    return "\n".join([SETTINGS_INTRODUCTION, *map(settings_row, rows), ""])
+
+
 def main() -> int:
     package = griffe.load("evalflow", search_paths=[ROOT], allow_inspection=False)
     public = dict(exported(package))
@@ -175,10 +220,11 @@ def main() -> int:
         parts += [part for name, item in chosen.items() for part in entry(item, name, 3)]
     text = "\n\n".join(parts) + "\n"
     found = [fault for name, item in public.items() for fault in faults(item, name)]
-    if "--check" not in sys.argv:
-        PAGE.write_text(text, encoding="utf-8")
-    elif PAGE.read_text(encoding="utf-8") != text:
-        found.append("docs/api.md is out of date. Run `make docs`.")
+    for page, content in {PAGE: text, PAGE.with_name("settings.md"): settings_page()}.items():
+        if "--check" not in sys.argv:
+            page.write_text(content, encoding="utf-8")
+        elif page.read_text(encoding="utf-8") != content:
+            found.append(f"docs/{page.name} is out of date. Run `make docs`.")
     print(*found, sep="\n", end="\n" * bool(found), file=sys.stderr)
     return int(bool(found))
 

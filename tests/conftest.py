@@ -1,6 +1,7 @@
 """Keeps tests away from the user's Prefect home and keys, and gives them one real server."""
 
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -8,6 +9,8 @@ from uuid import uuid4
 
 import pytest
 from hypothesis import settings
+
+pytest_plugins = ["tests.support.tiers"]
 
 for variable in list(os.environ):
     if variable.startswith(("PREFECT_", "ANTHROPIC_", "OPENAI_", "TYPESAFE_", "EVAL_")):
@@ -19,6 +22,25 @@ os.environ.update(PREFECT_HOME=HOME, DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Each new HTTP client would load all the certificates. Only a model's download needs any.
+    if config.option.markexpr != "local":
+        os.environ.pop("SSL_CERT_FILE", None)
+        os.environ["SSL_CERT_DIR"] = HOME
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests import many large libraries, which every full garbage collection would walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture

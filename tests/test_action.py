@@ -2,21 +2,24 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
-from evalflow.cli.flags import RunFlags
+from evalflow.settings import OFFERS, SETTINGS
+from tests.support.shell import eventually
 
 FOLDER = Path(__file__).parent.parent / "action"
 ACTION = YAML(typ="safe").load(FOLDER / "action.yml")
-INSTALL, RUN, UPLOAD = ACTION["runs"]["steps"]
+INSTALL, FIND, *_, RUN, SAVE_RUN, SAVE_CACHE, UPLOAD = ACTION["runs"]["steps"]
 OWN_INPUTS = {"target", "working-directory", "extras", "artifact-name"}
-SWITCHES = {"no-cache", "fail-fast", "dry-run", "strict", "batch"}
+SWITCHES = {"no-cache", "fail-fast", "dry-run", "strict", "batch", "isolate", "same-subject"}
+DEFAULT = "github.event.repository.default_branch"
 
 RECORDER = """#!/usr/bin/env bash
 printf '%s\\0' "$PWD" "$@" >"$RUNNER_TEMP/call"
@@ -47,9 +50,15 @@ class Job:
         (self.folder / program).chmod(0o755)
 
     def run(self, step, **inputs):
+        with self.start(step, **inputs) as process:
+            output = process.communicate(timeout=150)
+        return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+    def start(self, step, **inputs):
         values = {name: spec.get("default", "") for name, spec in ACTION["inputs"].items()}
         values |= {name.replace("_", "-"): value for name, value in inputs.items()}
-        values = {f"inputs.{name}": value for name, value in values.items()} | self.context
+        values = {f"inputs.{name}": value for name, value in values.items()}
+        values |= {DEFAULT: "main"} | self.context
         given = {
             variable: values.get(re.fullmatch(r"\$\{\{ (\S+) }}", expression)[1], "")
             for variable, expression in step["env"].items()
@@ -59,17 +68,21 @@ class Job:
             "PATH": os.pathsep.join(map(str, path)),
             "GITHUB_ACTION_PATH": str(FOLDER),
             "GITHUB_EVENT_NAME": self.context.get("github.event_name", "push"),
-            "GITHUB_REF_NAME": self.context.get("github.ref_name", "main"),
+            "GITHUB_REF": self.context.get("github.ref", "refs/heads/main"),
+            "GITHUB_SHA": "0a1b2c",
+            "GITHUB_REPOSITORY": "shop/agent",
             "RUNNER_TEMP": str(self.folder),
             "GITHUB_OUTPUT": str(self.folder / "outputs"),
             "GITHUB_STEP_SUMMARY": str(self.folder / "summary"),
         }
-        return subprocess.run(
+        return subprocess.Popen(
             ["bash", "-eo", "pipefail", "-c", step["run"]],
             cwd=self.folder,
             env=os.environ | runner | given,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def read(self, name):
@@ -89,6 +102,7 @@ def job(tmp_path):
     return Job(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_failed_run_keeps_its_exit_code_summary_and_reports(job):
     (job.folder / "shouting.py").write_text(EVALUATION)
     done = job.run(RUN, target="shouting.py", case="-odd name", junit_out="out/junit.xml")
@@ -105,6 +119,43 @@ def test_a_failed_run_keeps_its_exit_code_summary_and_reports(job):
     assert case["name"] == "-odd name"
     assert "<failure" in job.read("out/junit.xml")
     assert UPLOAD["if"].startswith("always()")
+
+
+WAITING = """
+import os, time
+from pathlib import Path
+from evalflow import Evaluation, FunctionJudge
+
+def subject(number):
+    while number == 2 and not os.environ["CANCELLED_RUN"]:
+        time.sleep(0.05)
+    return "done"
+
+judge = FunctionJudge(lambda state, questions: dict.fromkeys(questions, 1), version=1)
+cases = [{"input": 1}, {"input": 2}]
+evaluation = Evaluation("waiting", cases, subject=subject, scorers={"ok": "Done?"}, judge=judge)
+"""
+
+
+@pytest.mark.slow
+def test_a_cancelled_job_has_a_partial_report_and_its_next_attempt_resumes(job):
+    (job.folder / "waiting.py").write_text(WAITING)
+    job.run(FIND)
+    results = Path(job.outputs["path"])
+    with job.start(RUN, target="waiting.py") as step:
+        eventually(lambda: any('"score"' in f.read_text() for f in results.glob("*/*.jsonl")))
+        step.send_signal(signal.SIGINT)  # as GitHub does: to the step's own process alone
+        step.communicate(timeout=60)
+    partial = json.loads(job.read(f"{job.outputs['reports']}/report.json"))
+    assert (step.returncode, len(partial["cases"]), len(partial["not_run"])) == (3, 1, 1)
+    assert "interrupted" in job.read("summary")
+    assert (job.outputs["resumable"], job.outputs["judged"]) == ("true", "true")
+    assert all(each["if"].startswith("always()") for each in (SAVE_RUN, SAVE_CACHE))
+
+    job.context = {"steps.cancelled.outputs.cache-matched-key": "a key"}
+    assert job.run(RUN, target="waiting.py").returncode == 0
+    whole = json.loads(job.read(f"{job.outputs['reports']}/report.json"))
+    assert (whole["run_id"], whole["reused"]) == (partial["run_id"], 1)
 
 
 def test_when_nothing_ran_the_summary_says_why(job):
@@ -126,8 +177,11 @@ def test_the_exit_code_is_kept_even_if_a_copy_fails(job, code):
 
 
 def test_every_flag_of_the_command_is_an_input():
-    flags = {field.name.replace("_", "-") for field in fields(RunFlags)} | {"subject", "golden"}
-    assert ACTION["inputs"].keys() - OWN_INPUTS == flags - {"format", "json", "quiet"}
+    # These need the results and recordings of earlier runs, which a job does not keep.
+    local = {"failed", "cause", "replay"}
+    flags = {SETTINGS[name].flag[2:] for name in OFFERS} - {"cache", "throttle"} - local
+    others = {"subject", "golden", "dry-run", "no-cache", "throttle-ms"}
+    assert ACTION["inputs"].keys() - OWN_INPUTS == flags | others
 
 
 def test_every_input_arrives_as_one_untouched_argument(job):
@@ -141,7 +195,7 @@ def test_every_input_arrives_as_one_untouched_argument(job):
     assert set(job.call[6:-2]) == flags | {f"--{name}" for name in SWITCHES}
     assert job.call[-2:] == ["--", text]
     assert not (job.folder / "touched").exists()
-    assert not any("${{" in step["run"] for step in (INSTALL, RUN))
+    assert not any("${{" in step["run"] for step in (INSTALL, FIND, RUN))
 
 
 def test_lists_are_one_a_line_and_unset_inputs_add_nothing(job):
@@ -157,15 +211,59 @@ def test_a_pull_request_has_a_branch_of_its_own(job, head):
     job.stand_in("evalflow")
     job.run(RUN)
     assert job.call[6:] == [f"--branch=pr-7/{head}"]
+    job.run(RUN, branch="main")  # as from a fork's `github.head_ref`
+    assert job.call[6:] == [f"--branch=pr-7/{head}"]
     job.run(RUN, branch="chosen")
     assert job.call[6:] == ["--branch=chosen"]
 
 
-def test_a_merge_queue_has_a_branch_of_its_own(job):
-    job.context = {"github.event_name": "merge_group", "github.ref_name": "queue/main/pr-7"}
+def after_workflow(repository, branch):
+    run = "github.event.workflow_run"
+    return {f"{run}.head_repository.full_name": repository, f"{run}.head_branch": branch}
+
+
+@pytest.mark.parametrize(
+    ("event", "ref", "context", "branch"),
+    [
+        ("push", "refs/heads/main", {}, None),
+        ("push", "refs/heads/trunk", {DEFAULT: "trunk"}, None),
+        ("schedule", "refs/heads/trunk", {DEFAULT: ""}, None),
+        ("workflow_dispatch", "refs/heads/main", {}, None),
+        ("workflow_run", "refs/heads/main", after_workflow("shop/agent", "main"), None),
+        ("push", "refs/heads/fix/refunds", {}, "fix/refunds"),
+        ("push", "refs/heads/main", {DEFAULT: "trunk"}, "refs/heads/main"),
+        ("push", "refs/tags/main", {}, "refs/tags/main"),
+        ("workflow_dispatch", "refs/heads/trial", {}, "trial"),
+        ("merge_group", "refs/heads/queue/main/pr-7", {}, "queue/main/pr-7"),
+        ("deployment", "", {}, "0a1b2c"),
+        ("workflow_run", "refs/heads/main", after_workflow("shop/agent", "x"), "shop/agent/x"),
+        ("workflow_run", "refs/heads/main", after_workflow("fork/a", "main"), "fork/a/main"),
+        (
+            "issue_comment",
+            "refs/heads/main",
+            {"github.event.issue.pull_request.url": "p/7"},
+            "pr-7",
+        ),
+    ],
+)
+def test_only_the_default_branch_writes_the_main_line(job, event, ref, context, branch):
+    job.context = {"github.event_name": event, "github.ref": ref, **context}
     job.stand_in("evalflow")
     job.run(RUN)
-    assert job.call[6:] == ["--branch=queue/main/pr-7"]
+    assert job.call[6:] == ([f"--branch={branch}"] if branch else [])
+
+
+def test_the_default_branch_as_an_input_is_the_main_line(job):
+    job.context = {"github.ref": "refs/heads/trunk", DEFAULT: "trunk"}
+    job.stand_in("evalflow")
+    job.run(RUN, branch="trunk")
+    assert job.call[6:] == ["--branch=main"]
+
+
+def test_strict_can_be_turned_off(job):
+    job.stand_in("evalflow")
+    job.run(RUN, strict="false")
+    assert job.call[6:] == ["--no-strict"]
 
 
 def test_the_comment_step_survives_a_read_only_token(job):

@@ -1,18 +1,22 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 import sys
 from types import ModuleType
+from uuid import uuid4
 
 import pytest
 
 import evalflow
+from evalflow.cli import main
 from tests.support.data import ROOT
 from tests.support.manual import BLOCK, pages
 
 PAGES = pages(ROOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```py" in p.read_text()], ids=lambda p: p.name
 )
@@ -39,6 +43,30 @@ def test_the_readme_shows_what_its_example_prints(shell):
     printed = shell.run(*command.split()[1:]).stdout.splitlines()
     assert printed[0].split()[:2] == verdict.split()[:2]
     assert [line[:6] for line in shown if line not in printed] == ["Report"]
+
+
+def test_the_tutorials_commands_exit_as_it_says(prefect_server, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    text = (ROOT / "docs/tutorial.md").read_text().partition("Run it every night")[0]
+    text = text.replace('name="shop"', f'name="{uuid4().hex}"')  # the server is shared
+    for file, _, code in BLOCK.findall(text):
+        if file:
+            (tmp_path / file).write_text(code)
+    agent, codes, printed = tmp_path / "agent.py", [], ""
+    steps = re.findall(r"^evalflow (.+)$|^In `agent.py`, change `(.+?)` to `(.+?)`", text, re.M)
+    for command, old, new in steps:
+        if old:
+            agent.write_text(agent.read_text().replace(old, new))
+            continue
+        codes.append(main(shlex.split(command, comments=True)))
+        for module in "agent", "shop":  # each command is meant to have a process of its own
+            sys.modules.pop(module, None)
+        said, printed = re.search(r"# exits (\d)", command), printed + capfd.readouterr().out
+        assert codes[-1] == (int(said[1]) if said else 0), command
+    assert codes == [3, 0, 0, 0, 1, 0, 0, 0, 0, 0]
+    assert "Fixed 1 of 2 failures" in printed
 
 
 def anchors(page):

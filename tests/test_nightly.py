@@ -18,6 +18,8 @@ import yaml
 from tests.support.prefect_api import Api
 from tests.support.shell import Shell, eventually
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 ODD = 'says "hi" \\ {{url}}'
 FACTORY = f"""
@@ -172,6 +174,40 @@ def test_serve_runs_a_factory_and_odd_text_reaches_the_webhook_whole(site):
     finally:
         interrupt(site.shell, serving)
     assert site.deployment("served")["schedules"][0]["active"]
+
+
+WAITING = """
+    import time
+    from pathlib import Path
+    from evalflow import Evaluation
+
+    def subject(number):
+        while number == 2:
+            Path("waiting").touch()
+            time.sleep(0.05)
+        return number
+
+    cases = [{"input": n, "expected_output": n} for n in (1, 2)]
+    evaluation = Evaluation("waiting", cases, subject=subject, concurrency=1)
+"""
+
+
+def test_ctrl_c_on_serve_cancels_its_run_with_a_partial_report(site):
+    site.shell.write("waiting.py", WAITING)
+    serving = site.keep_up("evalflow", "serve", "waiting.py")
+    try:
+        run = site.start("waiting", name="Rustic-Zebra")  # as the UI's form names it
+        eventually((site.shell.folder / "waiting").exists)
+    finally:
+        interrupt(site.shell, serving)
+    [file] = site.shell.folder.glob("evals/results/*waiting*/report.json")
+    report, run = json.loads(file.read_text()), site.flow_run(run)
+    assert (run["state_type"], run["name"]) == ("CANCELLED", report["run_id"])
+    assert (report["exit_code"], len(report["cases"]), len(report["not_run"])) == (3, 1, 1)
+
+
+def test_the_ui_calls_the_api_at_whatever_address_it_was_reached(site):
+    assert httpx.get(site.url.replace("/api", "/ui-settings")).json()["api_url"] == "/api"
 
 
 def test_a_miss_is_in_the_event_feed_and_sets_off_an_automation_but_a_pass_is_not(site):

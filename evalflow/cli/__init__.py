@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from evalflow.plan import Definition
+from evalflow.settings import EvaluationArguments
 
 if TYPE_CHECKING:
     from cyclopts import App
@@ -12,20 +12,21 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The `evalflow` command."""
-    from evalflow.cli import compare, doctor, export, history, init, label, run, schedule, show
+    from evalflow.cli import doctor, export, history, init, run, schedule, show, studies, why
 
     app = _app("evalflow", "Evaluate LLM agents and RAG applications on Prefect.")
     commands: tuple[Callable[..., int | None], ...] = (
         init.init,
         run.run,
         show.show,
+        why.why,
         show.diff,
         export.export,
-        compare.compare,
-        run.rescore,
-        label.label,
-        run.calibrate,
-        run.audit,
+        studies.compare,
+        studies.rescore,
+        studies.label,
+        studies.calibrate,
+        studies.audit,
         doctor.doctor,
         history.history,
         history.approve,
@@ -37,12 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return _dispatch(app, argv)
 
 
-def main_for(definition: Definition, argv: Sequence[str] | None) -> int:
+def main_for(evaluation: EvaluationArguments, argv: Sequence[str] | None) -> int:
     """`evalflow run` for one evaluation, as its own script."""
     from evalflow.cli.run import script_command
 
-    name, command = script_command(definition)
-    app = _app(name, f"Run the evaluation {definition.name}.")
+    name, command = script_command(evaluation)
+    app = _app(name, f"Run the evaluation {evaluation.name}.")
     app.default(command)
     return _dispatch(app, argv)
 

@@ -4,34 +4,25 @@ import asyncio
 import json as json_module
 import os
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
-from evalflow.cli.flags import JudgeName, Out
-from evalflow.common.errors import ConfigError
-from evalflow.common.secrets import Redactor, secrets_in
-from evalflow.common.values import to_jsonable
+from evalflow.cli.flags import JUDGE_FLAGS, Out, setting_flags
+from evalflow.core.errors import ConfigError
+from evalflow.core.secrets import Redactor, secrets_in
+from evalflow.core.usage import Usage, total
+from evalflow.core.values import to_jsonable
 from evalflow.judges import Judge, Judged
-from evalflow.judges.checkup import ProbeResult, check_up
-from evalflow.model.usage import Usage, total
-from evalflow.plan import Options
-from evalflow.plan.loader import load_evaluation
-from evalflow.plan.scorers import chosen_judge
+from evalflow.judges.probes import ProbeResult, probe_judge
 from evalflow.reports.text import visible
-from evalflow.runner.judge_queue import time_limit
+from evalflow.run.loader import load_evaluation
+from evalflow.run.scorers import chosen_judge
+from evalflow.settings import Given
 
 _TIMEOUT = 60.0
 
 
-def doctor(
-    target: str | None = None,
-    /,
-    *,
-    judge: JudgeName | None = None,
-    judge_model: str | None = None,
-    judge_url: str | None = None,
-    json: bool = False,
-    out: Out,
-) -> int:
+@setting_flags(JUDGE_FLAGS, "a check of a judge")
+def doctor(target: str | None = None, /, *, json: bool = False, out: Out, **given: Any) -> int:
     """Send a judge two small real requests, and say what works and what it cost.
 
     Exits 0 if everything works, 1 if something does not, and 2 if nothing could be sent.
@@ -39,24 +30,15 @@ def doctor(
     Parameters
     ----------
     target
-        FILE_OR_MODULE[:NAME], to check the judges of that evaluation.
-    judge
-        The judge to check. With no evaluation, claude by default.
-    judge_model
-        The judge's model.
-    judge_url
-        The address of the judge's server.
+        FILE_OR_MODULE[:NAME], to check the judges of that evaluation. With no evaluation and no
+        --judge, Claude is checked.
     json
         Print the findings as JSON.
     """
-    name = judge or (None if target else "claude")
-    judges = _judges(target, Options(judge=name, judge_model=judge_model, judge_url=judge_url))
+    judges = _judges(target, given)
     for each in judges:
         each.prepare()
-    checked = [
-        (each, asyncio.run(check_up(each, partial(time_limit, each, default=_TIMEOUT))))
-        for each in judges
-    ]
+    checked = [(each, asyncio.run(probe_judge(each, _TIMEOUT))) for each in judges]
     code = 0 if all(finding.works for _, findings in checked for finding in findings) else 1
     redact = Redactor([*secrets_in(os.environ), *(key for each in judges for key in each.secrets)])
     if json:
@@ -68,12 +50,13 @@ def doctor(
     return code
 
 
-def _judges(target: str | None, options: Options) -> list[Judge]:
+def _judges(target: str | None, given: Given) -> list[Judge]:
     """Each judge that a run would use, once, with those that it escalates to."""
-    definition = load_evaluation(target) if target and not options.judge else None
-    first = [chosen_judge(definition.judge if definition else None, options)]
-    if definition and isinstance(definition.scorers, dict):
-        first += [each.judge for each in definition.scorers.values() if isinstance(each, Judged)]
+    evaluation = load_evaluation(target) if target and "judge" not in given else None
+    judge = evaluation.judge if evaluation else given.get("judge", "claude")
+    first = [chosen_judge(judge, given.get("judge_model"), given.get("judge_url"))]
+    if evaluation and isinstance(evaluation.scorers, dict):
+        first += [each.judge for each in evaluation.scorers.values() if isinstance(each, Judged)]
     judges = list(dict.fromkeys(link for each in first if each for link in each.chain()))
     if not judges:
         raise ConfigError("There is no judge to check. Choose one with --judge.")

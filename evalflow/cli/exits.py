@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout, suppress
 from itertools import pairwise
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, TextIO
 
-from evalflow.common.errors import ConfigError, describe
-from evalflow.common.secrets import Redactor
+from evalflow.core.errors import ConfigError, describe
+from evalflow.core.secrets import Redactor
+from evalflow.engine import turn_off_telemetry
 from evalflow.reports import EvalFailure
 from evalflow.reports.text import visible
 
@@ -36,6 +36,7 @@ def dispatch(app: "App", words: list[str]) -> int:
     for variable in ("EVAL_PASS_THRESHOLD", "EVAL_THROTTLE_MS"):
         if os.environ.get(variable) == "":  # CI passes a setting that was left out as ""
             del os.environ[variable]
+    turn_off_telemetry()
     own_process = sys.stderr is sys.__stderr__  # not within a test or a notebook
     with _stdout_for(words) as out, _sigterm_as_interrupt():
         code = _run(app, words, out)
@@ -190,17 +191,3 @@ def _python_is_exiting() -> bool:
     except RuntimeError:
         return True
     return False
-
-
-def exit_2_on_config_errors() -> None:
-    """Make an uncaught `ConfigError` exit 2. Python's usual 1 would claim a failed gate."""
-    usual = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if not isinstance(error, ConfigError) or hasattr(sys, "ps1") or sys.flags.inspect:
-            usual(kind, error, trace)
-            return
-        line = traceback.extract_tb(trace)[0]
-        sys.exit(refuse(f"{error} ({line.filename}, line {line.lineno})", sys.argv[1:]))
-
-    sys.excepthook = hook

@@ -5,16 +5,15 @@ import sys
 from typing import Any
 
 from evalflow.cli.flags import Out
-from evalflow.cli.stored import find_report
-from evalflow.common.errors import ConfigError
-from evalflow.common.secrets import REDACTED, Redactor
-from evalflow.common.values import count, to_jsonable
-from evalflow.model.case import Case
-from evalflow.model.report import CaseResult
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.report import CaseResult
+from evalflow.core.secrets import REDACTED, Redactor
+from evalflow.core.values import count, to_jsonable
+from evalflow.engine.lookup import find_report
 from evalflow.reports import Report
-from evalflow.store.cases import as_row, read_cases
 from evalflow.store.location import Location
-from evalflow.store.runs import DEFAULT_RESULTS
+from evalflow.store.runs import DEFAULT_RESULTS, as_row, read_cases
 
 _IN_A_REPORT = ("name", "input", "expected_steps", "relevant_refs", "category", "tags", "must")
 _TO_CHECK = {
@@ -24,20 +23,28 @@ _TO_CHECK = {
 
 
 def export(
-    run: str, /, *, failed: bool = False, results_dir: str = DEFAULT_RESULTS, out: Out
+    run: str,
+    /,
+    *,
+    failed: bool = False,
+    name: str | None = None,
+    results_dir: str = DEFAULT_RESULTS,
+    out: Out,
 ) -> None:
     """Print a run's cases as JSON Lines, ready to add to a case file.
 
     Parameters
     ----------
     run
-        A run's id or a part of it, the path of its folder, or latest.
+        A run's id or a part of it, the path of its folder, latest or last-green.
     failed
         Only the cases that failed or had an error.
+    name
+        The evaluation that latest and last-green refer to.
     results_dir
         The folder or URL that holds the runs.
     """
-    report = find_report(run, results_dir)
+    report = find_report(run, results_dir, name)
     rows = _rows(report)
     if failed:
         names = {case.name for case in report.cases if case.scored and not case.passed}

@@ -1,26 +1,16 @@
 """The commands that read an evaluation's history, and approve a run in it."""
 
-import getpass
-import os
-from datetime import UTC, datetime
-from pathlib import PurePath
 from typing import Literal
 
 from evalflow.cli.flags import Out
-from evalflow.common.errors import ConfigError, describe
-from evalflow.common.secrets import Redactor
+from evalflow.core.errors import ConfigError
+from evalflow.core.names import side_branch
 from evalflow.engine import warm_up
+from evalflow.engine.approval import approve_run
 from evalflow.gate import trend
-from evalflow.model.experiment import Approval, PastRun
-from evalflow.model.report import RunRecord
 from evalflow.reports import print_history
-from evalflow.reports.text import visible
-from evalflow.store.baselines import save_approved
-from evalflow.store.history import History, approved, find_run, last_runs, store_approved
-from evalflow.store.location import Location
-from evalflow.store.runs import DEFAULT_RESULTS, Results
-
-_LONGEST_REASON = 2_000
+from evalflow.store.history import last_runs
+from evalflow.store.runs import DEFAULT_RESULTS
 
 
 def history(
@@ -51,7 +41,7 @@ def history(
     warm_up()
     from evalflow.engine.artifacts import with_history
 
-    found = trend(with_history(lambda store: last_runs(store, name, branch or None, limit)))
+    found = trend(with_history(lambda store: last_runs(store, name, side_branch(branch), limit)))
     if json or format == "json":
         print(found.model_dump_json(indent=2), file=out)
     else:
@@ -74,72 +64,17 @@ def approve(
     Parameters
     ----------
     run
-        A run's id, which is also its name in the Prefect UI, or latest.
+        A run's id or a part of it, the path of its folder, latest or last-green.
     reason
         Why the change is accepted. History shows it.
     into
-        Also write the run to this baseline file.
+        The baseline file to write; by default, the one that the run was compared with.
     by
         Who accepts it; by default, the name of the logged-in user.
     name
-        The evaluation whose latest run is meant, if the server has several.
+        The evaluation that latest and last-green refer to.
     results_dir
-        With --into: where to look for a run that the server does not have, such as one from CI.
+        The folder or URL that holds the runs. One that the server lacks needs --into.
     """
-    if not run:  # as from an unset shell variable; it would be a part of every id
-        raise ConfigError("Name the run to approve: its id, or latest.")
-    approval = _approval(by, reason)
-    file = None if into is None else Location.of(into)
-    if file:
-        file.check_writable("--into")
-    warm_up()
-    from evalflow.engine.artifacts import with_history
-
-    async def apply(history: History) -> list[str]:
-        stored = await find_run(history, PurePath(run.removesuffix("report.json")).name, name)
-        if stored is None and file is None:
-            whose = f" of {name!r}" if name else ""
-            raise ConfigError(f"There is no run {run!r}{whose} on {history.place}.")
-        past = stored or _from_folder(run, name, results_dir)
-        past = approved(past, approval, into_file=file is not None)
-        said = [f"Approved run {past.run.run_id} of {past.name}."]
-        if file:
-            _write(file, past, approval)
-            said.append(f"Wrote it to {file}.")
-        if stored and past.run.branch is None:
-            later = await store_approved(history, past)
-            said.append(
-                f"The later run {later.run.run_id} is green too, and stays the last green run."
-                if later
-                else "Runs that compare with last-green now compare with it."
-            )
-        if not past.run.passed:
-            said.append("Its misses are no longer drops, but `allow`, `threshold` and `must` hold.")
-        return said
-
-    print(visible(" ".join(with_history(apply))), file=out)
-
-
-def _approval(by: str | None, reason: str | None) -> Approval:
-    if len(reason or "") > _LONGEST_REASON:
-        raise ConfigError(f"--reason may have at most {_LONGEST_REASON:,} characters.")
-    try:
-        by = by or os.environ.get("GITHUB_ACTOR") or getpass.getuser()
-    except (KeyError, OSError):
-        raise ConfigError("This account has no name. Say who approves with --by.") from None
-    redact = Redactor()
-    now = datetime.now(UTC).replace(microsecond=0)
-    return Approval(by=redact(by), at=now, reason=redact(reason or "").strip() or None)
-
-
-def _from_folder(run: str, name: str | None, results_dir: str) -> PastRun:
-    folder = Results(Location.of(results_dir)).find(run, name)
-    report = folder.report(RunRecord)
-    return PastRun(**dict(report.experiment), run=folder.manifest.facts(report))
-
-
-def _write(file: Location, past: PastRun, approval: Approval) -> None:
-    try:
-        save_approved(file, past, approval)
-    except OSError as error:
-        raise ConfigError(f"Cannot write {file}: {describe(error)}") from None
+    said = approve_run(run, reason=reason, by=by, into=into, name=name, results_dir=results_dir)
+    print(said, file=out)

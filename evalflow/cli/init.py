@@ -5,8 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from evalflow.cli.flags import Out
-from evalflow.common.errors import ConfigError
-from evalflow.plan.origin import program
+from evalflow.core.errors import ConfigError
+from evalflow.core.origin import program
 
 
 def init(folder: Path = Path("evals"), /, *, out: Out) -> None:

@@ -1,12 +1,14 @@
 """The commands that start a lasting server, and serve a schedule."""
 
 import os
+from typing import Any
 
-from evalflow.cli.flags import Out
+from evalflow.cli.flags import Out, setting_flags
 from evalflow.engine.server.launcher import become_lasting_server
-from evalflow.plan import LAST_GREEN, Options, make_plan
-from evalflow.plan.loader import load_evaluation
 from evalflow.reports.text import visible
+from evalflow.run import make_plan
+from evalflow.run.loader import load_evaluation
+from evalflow.settings import LAST_GREEN, OFFERS
 
 SERVED = "EVALFLOW_SERVED"
 """The variable through which the process of a served run learns which evaluation it is."""
@@ -26,6 +28,10 @@ def ui(*, port: int = 4200, out: Out) -> None:
     become_lasting_server(port)
 
 
+_SCHEDULED = {name for name, offer in OFFERS.items() if offer.deployment} - {"resume"}
+
+
+@setting_flags(_SCHEDULED, "a schedule")
 def serve(
     target: str,
     /,
@@ -33,10 +39,8 @@ def serve(
     cron: str = "0 2 * * *",
     timezone: str = "UTC",
     name: str = "nightly",
-    confirm: int | None = None,
-    sample: int | None = None,
-    seed: int | None = None,
     out: Out,
+    **given: Any,
 ) -> None:
     """Run an evaluation on a schedule, against its last green run, for as long as this runs.
 
@@ -50,26 +54,15 @@ def serve(
         Of the schedule, such as Europe/Oslo; UTC by default.
     name
         The deployment's name; nightly by default.
-    confirm
-        Run a dropped case up to so many more times before it counts.
-    sample
-        Run only a random sample of so many cases.
-    seed
-        Decides the sample.
     """
-    parameters: dict[str, object] = {"compare": LAST_GREEN.value}
-    if confirm is not None:
-        parameters["confirm"] = confirm
-    definition = load_evaluation(target)
-    # A mistake shows now, not at night.
-    make_plan(definition, Options(overrides=parameters, sample=sample, seed=seed))
-    chosen = {"sample": sample, "seed": seed}
-    parameters |= {name: value for name, value in chosen.items() if value is not None}
+    parameters = {"compare": LAST_GREEN.value, **given}
+    evaluation = load_evaluation(target)
+    make_plan(evaluation, parameters)  # a mistake shows now, not at night
     from evalflow.engine.deployment import serve_flow
 
     os.environ[SERVED] = target
     serve_flow(
-        definition,
+        evaluation,
         entrypoint="evalflow.cli.served.flow",
         name=name,
         cron=cron,

@@ -4,6 +4,6 @@ import os
 
 from evalflow.cli.schedule import SERVED
 from evalflow.engine.deployment import make_flow
-from evalflow.plan.loader import load_evaluation
+from evalflow.run.loader import load_evaluation
 
 flow = make_flow(load_evaluation(os.environ[SERVED]))

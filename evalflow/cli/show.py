@@ -1,11 +1,17 @@
 """The commands that read stored runs."""
 
+from functools import partial
+from typing import Literal
+
 from evalflow.cli.flags import Format, Out
 from evalflow.cli.run import print_report
-from evalflow.cli.stored import find_baseline, find_outcomes
-from evalflow.common.errors import ConfigError, choices
+from evalflow.core.errors import ConfigError, choices
+from evalflow.engine.lookup import find_baseline, load_run
 from evalflow.reports import print_case, print_diff
+from evalflow.reports.diff import diff_html, diff_json
 from evalflow.store.runs import DEFAULT_RESULTS
+
+_RELATIVE = ("latest", "last-green")
 
 
 def show(
@@ -36,7 +42,8 @@ def show(
     results_dir
         The folder or URL that holds the runs.
     """
-    report, format = find_outcomes(run, results_dir, name), "json" if json else format
+    report = load_run(run, name=name, results_dir=results_dir)
+    format = "json" if json else format
     if case is None:
         print_report(report, format, out)
     elif format == "json":
@@ -53,6 +60,8 @@ def diff(
     new: str | None = None,
     /,
     *,
+    format: Literal["text", "json", "html"] = "text",
+    json: bool = False,
     name: str | None = None,
     results_dir: str = DEFAULT_RESULTS,
     out: Out,
@@ -66,19 +75,28 @@ def diff(
         compared with its baseline.
     new
         The same.
+    format
+        With html, stdout holds a page that fetches nothing.
+    json
+        Short for --format json.
     name
         The evaluation that latest and last-green refer to.
     results_dir
         The folder or URL that holds the runs.
     """
+    load = partial(load_run, results_dir=results_dir)
     if new is None:
-        after = find_outcomes(old, results_dir, name)
+        after = load(old, name=name)
         before = find_baseline(after, results_dir)
-    elif old == "last-green":  # the other run says whose
-        after = find_outcomes(new, results_dir, name)
-        before = find_outcomes(old, results_dir, after.name)
+    elif old in _RELATIVE:  # the other run says whose
+        after = load(new, name=name)
+        before = load(old, name=after.name)
     else:
-        before = find_outcomes(old, results_dir, name)
-        whose = before.name if new in ("latest", "last-green") else name
-        after = find_outcomes(new, results_dir, whose)
-    print_diff(before, after, out)
+        before = load(old, name=name)
+        after = load(new, name=before.name if new in _RELATIVE else name)
+    if json or format == "json":
+        print(diff_json(before, after), file=out)
+    elif format == "html":
+        print(diff_html(before, after), file=out)
+    else:
+        print_diff(before, after, out)

@@ -1,42 +1,44 @@
 """An evaluation as pytest tests: one for each case and one for the gate, from a single run."""
 
-import copy
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
-from evalflow.common.errors import ConfigError
-from evalflow.common.fingerprint import digest
-from evalflow.common.secrets import Redactor
-from evalflow.common.values import as_text, shorten
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.fingerprint import digest
+from evalflow.core.names import safe_name
+from evalflow.core.record import Record
+from evalflow.core.report import CaseResult
+from evalflow.core.secrets import Redactor
+from evalflow.core.values import as_text, shorten
 from evalflow.engine import Run
-from evalflow.model.case import Case
-from evalflow.model.record import Record
-from evalflow.model.report import CaseResult
-from evalflow.plan import Definition, Options, make_plan
-from evalflow.plan.cases import read_rows
-from evalflow.plan.names import safe_name
 from evalflow.reports import EvalFailure, Report
 from evalflow.reports.attempts import worst_attempt
 from evalflow.reports.text import label, line, visible
+from evalflow.run import make_plan
+from evalflow.run.cases import read_rows
+from evalflow.settings import EvaluationArguments, Settings, changed
 from evalflow.subjects import Subject
 
 _PARAMETER = "evalflow_case"
 
 
 def make_tests(
-    definition: Definition, fixtures: Mapping[str, str | None], execute: Callable[[Run], Report]
+    evaluation: EvaluationArguments,
+    fixtures: Mapping[str, str | None],
+    execute: Callable[[Run], Report],
 ) -> type:
     """A test class. `fixtures` names the fixture that supplies each argument of the evaluation."""
     for argument, fixture in fixtures.items():
         if not isinstance(fixture, str | None):
             raise ConfigError(f"tests({argument}=) takes the name of a fixture, as text.")
-    suite = _Suite(definition, {key: name for key, name in fixtures.items() if name}, execute)
+    suite = _Suite(evaluation, {key: name for key, name in fixtures.items() if name}, execute)
 
     class Tests:
         __test__ = True  # so that pytest collects it under any name
@@ -95,15 +97,27 @@ class _Outcome(Record):
             pytest.fail(f"The run stopped before this case: {self.report.stopped}", pytrace=False)
         statuses = {score.status for score in case.scores.values()}
         breaching = case.name in self.breaching
-        if "error" in statuses:
+        if "error" in statuses and (breaching or not self._errors_are_allowed(case)):
             pytest.fail(self._explain(case), pytrace=False)
-        if statuses & {"fail", "unsure"}:
+        if statuses & {"fail", "unsure", "error"}:
             return self._explain(case), not breaching
         if statuses == {"skip"} and not breaching:
             pytest.skip("every scorer skipped it")
         if not case.passed or any(case.scores[scorer].status == "skip" for scorer in case.must):
             return self._explain(case), not breaching
         return None, True
+
+    def is_red(self, at: int) -> bool:
+        """Whether the case's own test fails, or is an error."""
+        try:
+            return not self.of_case(at)[1]
+        except (pytest.fail.Exception, pytest.skip.Exception) as ending:
+            return isinstance(ending, pytest.fail.Exception)
+
+    def _errors_are_allowed(self, case: CaseResult) -> bool:
+        errored = (name for name, score in case.scores.items() if score.status == "error")
+        summaries = self.report.scorers
+        return self.report.passed or all(case.name in summaries[name].excused for name in errored)
 
     def _explain(self, case: CaseResult) -> str:
         misses = {name: score for name, score in case.scores.items() if score.missed}
@@ -125,7 +139,7 @@ class _Outcome(Record):
 
 @dataclass
 class _Suite:
-    definition: Definition
+    evaluation: EvaluationArguments
     fixtures: Mapping[str, str]
     execute: Callable[[Run], Report]
 
@@ -135,8 +149,8 @@ class _Suite:
     @cached_property
     def rows(self) -> list[Case]:
         """Read once, so that the run has the cases that were collected."""
-        has_subject = self.fixtures.get("subject") or self.definition.subject
-        return read_rows(self._changed(subject=has_subject), Options())
+        has_subject = self.fixtures.get("subject") or self.evaluation.subject
+        return read_rows(Settings.of(self.evaluation, {"subject": has_subject}))
 
     @cached_property
     def names(self) -> list[str]:
@@ -144,7 +158,7 @@ class _Suite:
 
     def ids(self) -> list[str]:
         try:
-            subject = self.definition.subject
+            subject = self.evaluation.subject
             redact = Redactor(subject.secrets if isinstance(subject, Subject) else ())
             return [shorten(safe_name(name, redact), 150) for name in self.names]
         except ConfigError as error:
@@ -157,7 +171,8 @@ class _Suite:
         key = request.node.parent
         if key not in self._outcomes:
             try:
-                self._outcomes[key] = self._shared_run(request)
+                self._outcomes[key] = made = self._shared_run(request)
+                self._keep_session_red(request, made)
             except ConfigError as error:
                 message = visible(Redactor()(str(error)))
                 self._outcomes[key] = pytest.fail.Exception(message, pytrace=False)
@@ -166,6 +181,13 @@ class _Suite:
         if isinstance(outcome := self._outcomes[key], BaseException):
             raise outcome
         return outcome
+
+    def _keep_session_red(self, request: pytest.FixtureRequest, outcome: _Outcome) -> None:
+        """If no selected test would show that the run is not green, the tests' teardown does."""
+        shown = (at is None or outcome.is_red(at) for at in _selected(request))
+        if not outcome.report.passed and not any(shown):
+            reason = str(EvalFailure(outcome.report))
+            request.node.parent.addfinalizer(lambda: pytest.fail(reason, pytrace=False))
 
     def _shared_run(self, request: pytest.FixtureRequest) -> _Outcome:
         """Under pytest-xdist, one worker makes the run, and the others wait for its result."""
@@ -194,22 +216,22 @@ class _Suite:
         return _Outcome.model_validate_json(text)
 
     def _run(self, request: pytest.FixtureRequest) -> _Outcome:
-        siblings = (item for item in request.session.items if item.parent is request.node.parent)
-        specs = (item.callspec.params for item in siblings if hasattr(item, "callspec"))
-        chosen = dict.fromkeys(self.names[spec[_PARAMETER]] for spec in specs if _PARAMETER in spec)
+        chosen = dict.fromkeys(self.names[at] for at in _selected(request) if at is not None)
         given = {key: request.getfixturevalue(name) for key, name in self.fixtures.items()}
         # If only the gate's test was selected, no case is named, and so all of them run.
         cases = list(chosen) if len(chosen) < len(self.names) else []
-        plan = make_plan(
-            self._changed(data=self.rows, **given), Options(cases=cases, asserts_fail=True)
-        )
-        run = Run(plan)
+        plan = make_plan(changed(self.evaluation, data=self.rows, **given), {"cases": cases})
+        run = Run(replace(plan, asserts_fail=True))
         report = self.execute(run)
         if run.interruption.signal is not None:
             raise run.interruption.signal
         return _Outcome(report=report, names=[safe_name(name, plan.redact) for name in self.names])
 
-    def _changed(self, **arguments: object) -> Definition:
-        changed = copy.copy(self.definition)
-        vars(changed).update(arguments)
-        return changed
+
+def _selected(request: pytest.FixtureRequest) -> list[int | None]:
+    """For each of the class's selected tests, the position of its case. `None` is the gate's."""
+    tests = (item for item in request.session.items if item.parent is request.node.parent)
+    return [
+        each.callspec.params.get(_PARAMETER) if hasattr(each, "callspec") else None
+        for each in tests
+    ]

@@ -2,30 +2,21 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from evalflow.common.values import preview
-from evalflow.datasets.rows import TOO_DEEP, Row, RowError, rows_key
+from evalflow.core.values import preview
+from evalflow.datasets.rows import (
+    STRICT_JSON,
+    TOO_DEEP,
+    RepeatedKey,
+    Row,
+    RowError,
+    rows_key,
+    unique_keys,
+)
 
 _BETWEEN = re.compile(r"[\s,:]*")
-
-
-class RepeatedKey(ValueError):
-    """An object has the same key twice. By default `json` would silently keep the last value."""
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise RepeatedKey(f"the key {key!r} appears twice in one object. Keep one.")
-    return mapping
-
-
-STRICT = json.JSONDecoder(object_pairs_hook=_object)
 _LENIENT = json.JSONDecoder()
 
 
@@ -39,7 +30,7 @@ def read_jsonl(text: str) -> Iterator[Row]:
                 line, "JSON Lines has one whole case on each line. If this is JSON, name it .json."
             )
         with _faults(line):
-            value = STRICT.decode(written)
+            value = STRICT_JSON.decode(written)
         yield Row(line, value)
 
 
@@ -55,7 +46,7 @@ def read_json(text: str) -> Iterator[Row]:
         members = list(_children(text, start))
         keys = [_LENIENT.raw_decode(text, at)[0] for at in members[::2]]
         with _faults(line):
-            rows_start = _object(list(zip(keys, members[1::2], strict=True)))[key]
+            rows_start = unique_keys(list(zip(keys, members[1::2], strict=True)))[key]
         starts = _children(text, rows_start)
     elif isinstance(document, list):
         starts = _children(text, start)
@@ -66,7 +57,7 @@ def read_json(text: str) -> Iterator[Row]:
         line += text.count("\n", start, at)
         start = at
         with _faults(line):
-            value = STRICT.raw_decode(text, at)[0]
+            value = STRICT_JSON.raw_decode(text, at)[0]
         yield Row(line, value)
 
 

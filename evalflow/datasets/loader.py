@@ -2,26 +2,26 @@
 
 import asyncio
 import inspect
+import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from evalflow.common.errors import ConfigError, choices, describe
-from evalflow.common.fingerprint import digest
-from evalflow.common.secrets import Redactor
-from evalflow.common.values import preview
-from evalflow.datasets.columns import ColumnMap, Columns
-from evalflow.datasets.csv_rows import read_csv
+from evalflow.core.case import UNCHECKED_FIELDS, Case
+from evalflow.core.errors import ConfigError, choices, describe
+from evalflow.core.fingerprint import digest
+from evalflow.core.secrets import Redactor
+from evalflow.core.values import preview
+from evalflow.datasets.columns import ColumnMap, Columns, id_column
 from evalflow.datasets.json_rows import read_json, read_jsonl
 from evalflow.datasets.rows import MOST_BYTES, MOST_ROWS, Row, RowError, check_values
-from evalflow.datasets.typed_rows import is_frame, read_frame, read_parquet
+from evalflow.datasets.tables import is_frame, read_csv, read_frame, read_parquet
 from evalflow.datasets.xlsx_rows import read_xlsx
-from evalflow.model.case import Case
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv", ".parquet", ".xlsx")
 _WORKBOOK = "If it is a spreadsheet's workbook, save it as .xlsx or as CSV UTF-8."
@@ -30,6 +30,7 @@ _ENCODING = (
     f'Excel on Windows, encoding="utf-16" for "Unicode text". {_WORKBOOK}'
 )
 
+T = TypeVar("T")
 
 Rows = str | PathLike[str] | Iterable[Any]
 """A path or a glob, a data frame, or `Case` objects and dicts."""
@@ -49,7 +50,8 @@ def load_cases(
         path: A JSONL, JSON, YAML, CSV, TSV, Parquet or xlsx file, or a glob such as
             "cases/**/*.yaml". The ending of a file's name gives its format.
         columns: The column that holds each field, where their names differ. Under "metadata",
-            a list of columns that are not to be read as fields.
+            a list of columns that are not to be read as fields. Under "labels.SCORER", the column
+            of that scorer's labels.
         encoding: The file's text encoding. The default is UTF-8, with or without a BOM.
         sheet: The sheet of a workbook to read. By default, the only one that has cases.
 
@@ -71,7 +73,7 @@ def load_cases(
         if len(found) > MOST_ROWS:
             raise ConfigError(f"{path}: together, these are over the limit of {MOST_ROWS:,} rows.")
     if len(files) > 1:
-        check_names(found, "cases in")
+        _check_names(found, "cases in")
     return [case for _, case in found]
 
 
@@ -119,7 +121,7 @@ def fetch(data: Data) -> Rows:
         if inspect.iscoroutine(rows):
             with ThreadPoolExecutor(1) as thread:  # this thread may be running an event loop
                 rows = thread.submit(asyncio.run, rows).result()
-        return list(islice(rows, MOST_ROWS + 1)) if isinstance(rows, Iterator) else rows
+        return gather(rows) if isinstance(rows, Iterator) else rows
     except ConfigError:
         raise
     except (Exception, SystemExit) as error:
@@ -203,8 +205,13 @@ def _check_file(file: Path) -> None:
             raise ConfigError("it is a Git LFS pointer, not the data. Run `git lfs pull`.")
 
 
+def gather(rows: Iterable[T]) -> list[T]:
+    """The rows as a list. It ends one row past the limit, so endless data can be refused."""
+    return list(islice(rows, MOST_ROWS + 1))
+
+
 def _bounded(source: Iterable[Row]) -> list[Row]:
-    rows = list(islice(source, MOST_ROWS + 1))
+    rows = gather(source)
     if not rows:
         raise ConfigError("there are no cases in it. Add one with an `input`.")
     if len(rows) > MOST_ROWS:
@@ -215,7 +222,7 @@ def _bounded(source: Iterable[Row]) -> list[Row]:
 def _cases(rows: list[Row], columns: Columns, unit: str) -> list[Case]:
     cases = [_case(row, columns) for row in rows]
     columns.check_found()
-    check_names(zip((row.line for row in rows), cases, strict=True), unit)
+    _check_names(list(zip((row.line for row in rows), cases, strict=True)), unit)
     return cases
 
 
@@ -232,10 +239,12 @@ def _case(row: Row, columns: Columns) -> Case:
 
 
 _OF_THE_ATTEMPT = {"attempt", "output", "steps", "context", "retrieved_refs", "labels", "metadata"}
-_OF_THE_CASE = [field for field in Case.model_fields if field not in _OF_THE_ATTEMPT]
+_OF_THE_CASE = [
+    field for field in Case.model_fields if field not in {*_OF_THE_ATTEMPT, *UNCHECKED_FIELDS}
+]
 
 
-def check_names(numbered: Iterable[tuple[object, Case]], unit: str) -> None:
+def _check_names(numbered: Sequence[tuple[object, Case]], unit: str) -> None:
     """Refuse cases that share a name, unless they are repeats. `unit` is such as "lines"."""
     firsts: dict[str, tuple[object, Case]] = {}
     attempts: dict[tuple[str, int | None], object] = {}
@@ -244,6 +253,9 @@ def check_names(numbered: Iterable[tuple[object, Case]], unit: str) -> None:
         if first is None:
             firsts[case.name] = number, case
         elif problem := _clash(first, case):
+            if column := id_column([case for _, case in numbered]):
+                named = json.dumps({"name": column}, ensure_ascii=False)
+                problem += f" To name them by {column!r}, use load_cases(path, columns={named})."
             raise ConfigError(f"{unit} {first_number} and {number} {problem}")
         elif (earlier := attempts.get((case.name, case.attempt))) is not None:
             raise ConfigError(

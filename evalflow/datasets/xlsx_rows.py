@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
-from evalflow.common.errors import ConfigError, choices
-from evalflow.datasets.cells import date_text
+from evalflow.core.errors import ConfigError, choices
 from evalflow.datasets.columns import Columns
-from evalflow.datasets.csv_rows import LINES_TO_HEADER, read_grid
-from evalflow.datasets.rows import MOST_BYTES, Row, RowError, needs_extra
+from evalflow.datasets.rows import Row, RowError, check_unpacked_size, needs_extra
+from evalflow.datasets.tables import LINES_TO_HEADER, date_text, read_grid
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -29,8 +28,7 @@ def read_xlsx(file: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
 
     try:
         with ZipFile(file) as parts:
-            if sum(part.file_size for part in parts.infolist()) > MOST_BYTES:
-                raise ConfigError(f"unpacked, it is over the limit of {MOST_BYTES >> 20} MB.")
+            check_unpacked_size(sum(part.file_size for part in parts.infolist()))
             with CalamineWorkbook.from_path(file) as book:
                 chosen = _choose(book, columns, sheet)
             _refuse_cells_without_values(parts, chosen.name)

@@ -7,16 +7,12 @@ in the plan is reported first, and the embedded server starts while Prefect load
 import os
 
 from evalflow.engine.loop import collecting_seldom
-from evalflow.engine.server.launcher import warm_up
+from evalflow.engine.server.launcher import turn_off_telemetry, warm_up
 from evalflow.reports import Report
-from evalflow.reports.comparison import Comparison
-from evalflow.runner.comparison import VariantRuns
-from evalflow.runner.state import Run
+from evalflow.run.group import Result, RunGroup
+from evalflow.run.state import Run
 
-__all__ = ["Run", "check_server", "execute", "execute_comparison", "warm_up"]
-
-os.environ.setdefault("DO_NOT_TRACK", "1")
-os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+__all__ = ["Run", "check_server", "execute", "execute_group", "turn_off_telemetry", "warm_up"]
 
 
 def execute(run: Run) -> Report:
@@ -28,14 +24,14 @@ def execute(run: Run) -> Report:
         return call_flow(EvalFlowRun(run))
 
 
-def execute_comparison(variants: VariantRuns) -> Comparison:
-    """`execute` for the flow of a comparison."""
+def execute_group(group: RunGroup[Result]) -> Result:
+    """`execute` for a group of runs: one flow, with a subflow for each."""
     warm_up()
     with collecting_seldom():
-        from evalflow.engine.comparison import ComparisonFlowRun
         from evalflow.engine.flow import call_flow
+        from evalflow.engine.group import GroupFlowRun
 
-        return call_flow(ComparisonFlowRun(variants))
+        return call_flow(GroupFlowRun(group))
 
 
 def check_server() -> None:

@@ -2,44 +2,56 @@
 
 import asyncio
 import logging
+import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import FunctionType
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Union, cast
 
 from prefect import Flow, State, serve
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import InvalidNameError
+from prefect.exceptions import CancelledRun, InvalidNameError
+from prefect.runtime import deployment as own_deployment
 from prefect.schedules import Cron
 from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Failed
 from pydantic import Field, ValidationError
 
-from evalflow.common.errors import ConfigError
-from evalflow.common.names import flow_name
-from evalflow.common.secrets import Redactor
+from evalflow.core.errors import ConfigError
+from evalflow.core.names import flow_name
+from evalflow.core.origin import Origin
+from evalflow.core.secrets import Redactor
 from evalflow.engine import loop
 from evalflow.engine.flow import EvalFlowRun
+from evalflow.engine.lookup import plan_run
 from evalflow.engine.loop import collecting_seldom
+from evalflow.engine.patches import is_from_source, storable
 from evalflow.engine.server.connection import (
     check_lasting_server,
     connected,
     lasting_url,
     quiet_prefect,
 )
-from evalflow.engine.text import storable
-from evalflow.plan import Definition, Options, make_plan
-from evalflow.plan.loader import check_not_loading
-from evalflow.plan.origin import Origin
 from evalflow.reports import EvalFailure, print_summary
-from evalflow.runner.state import Run
+from evalflow.run.loader import check_not_loading
+from evalflow.run.state import Run
+from evalflow.settings import (
+    OFFERS,
+    SETTINGS,
+    EvaluationArguments,
+    Given,
+    Setting,
+    declare_keywords,
+)
 
 
 class EvalFlow(Flow[..., Any]):
     """A flow made by a function, which Prefect could not find again by that function's name."""
 
     origin: Origin
-    definition: Definition
+    evaluation: EvaluationArguments
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         check_not_loading()
@@ -49,12 +61,13 @@ class EvalFlow(Flow[..., Any]):
     def with_options(self, **options: Any) -> "EvalFlow":
         flow = super().with_options(**options)
         flow.__class__ = EvalFlow
-        vars(flow).update(origin=Origin.of_caller(), definition=self.definition)
+        vars(flow).update(origin=Origin.of_caller(), evaluation=self.evaluation)
         return cast(EvalFlow, flow)
 
     def serve(self, *args: Any, **kwargs: Any) -> None:
         require_lasting_server()
-        super().serve(*args, **kwargs)
+        with _cancelling_on_ctrl_c():
+            super().serve(*args, **kwargs)
 
     def to_deployment(self, *args: Any, **kwargs: Any) -> Any:
         return Flow.to_deployment(self._findable(), *args, **kwargs)
@@ -64,7 +77,7 @@ class EvalFlow(Flow[..., Any]):
 
     def _findable(self) -> Flow[..., Any]:
         """A copy that goes by the name of the variable that holds this flow."""
-        if self._storage is not None:  # from `from_source`, which was given the entrypoint
+        if is_from_source(self):
             return self
         name = self.origin.variable(self)
         if name is None or self.origin.file is None:
@@ -89,81 +102,63 @@ def require_lasting_server() -> None:
     check_lasting_server()
 
 
-def make_flow(definition: Definition) -> EvalFlow:
-    def evaluate(
-        filter: Annotated[
-            str | list[str] | None, Field(description="Such as category=billing, or tags=a,b")
-        ] = None,
-        limit: Annotated[
-            int | None, Field(ge=1, description="Only the first so many cases")
-        ] = None,
-        repeats: Annotated[int | None, Field(ge=1, description="Attempts for each case")] = None,
-        compare: Annotated[
-            str | None, Field(description="A baseline's path, or last-green")
-        ] = None,
-        confirm: Annotated[int | None, Field(description="Extra attempts for a drop")] = None,
-        resume: Annotated[str | None, Field(description="A run's id, or latest")] = None,
-        branch: Annotated[
-            str | None, Field(description="Leaves the main line's history alone")
-        ] = None,
-        strict: Annotated[bool | None, Field(description="Turns the leniencies off")] = None,
-        sample: Annotated[
-            int | None, Field(ge=1, description="Only a random sample of so many cases")
-        ] = None,
-        seed: Annotated[int | None, Field(description="Decides the sample")] = None,
-        fail_fast: Annotated[
-            bool, Field(description="Stop once the run can no longer pass")
-        ] = False,
-    ) -> State[Any]:
-        given = {
-            "branch": _typed(branch),
-            "strict": strict,
-            "repeats": repeats,
-            "compare": _typed(compare),
-            "confirm": confirm,
-        }
-        chosen = Options(
-            overrides={name: value for name, value in given.items() if value is not None},
-            filters=_listed(filter),
-            limit=limit,
-            sample=sample,
-            seed=seed,
-            fail_fast=fail_fast,
-            resume=_typed(resume),
-        )
-        return _evaluate(definition, chosen)
+@contextmanager
+def _cancelling_on_ctrl_c() -> Iterator[None]:
+    """Prefect cancels served runs on SIGTERM. On Ctrl-C it kills them, and they stay Running."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
+
+def make_flow(evaluation: EvaluationArguments) -> EvalFlow:
+    def evaluate(**parameters: Any) -> State[Any]:
+        typed = {name: _typed(value) for name, value in parameters.items()}
+        return _evaluate(evaluation, {name: v for name, v in typed.items() if v is not None})
+
+    offered = [_parameter(SETTINGS[name]) for name, offer in OFFERS.items() if offer.deployment]
+    declare_keywords(evaluate, offered)
     flow = EvalFlow(
         evaluate,
-        name=flow_name(str(definition.name)),
+        name=flow_name(str(evaluation.name)),
         description="Runs the cases, scores them, and applies the gate.",
         persist_result=False,
     )
-    flow.origin, flow.definition = Origin.of_caller(), definition
+    flow.origin, flow.evaluation = Origin.of_caller(), evaluation
     return flow
 
 
-def _typed(text: str | None) -> str | None:
+def _parameter(setting: Setting) -> tuple[str, Any]:
+    """Left empty, it is `None`. Where a list is taken, so is one item."""
+    kinds = setting.plain_types
+    kind: Any = Union[*([str] if list[str] in kinds else []), *kinds]
+    limits = setting.must.limits if kinds in ([int], [float]) else {}
+    limited: Any = Annotated[kind, Field(**limits)]
+    return setting.name, Annotated[limited | None, Field(description=setting.help)]
+
+
+def _typed(value: Any) -> Any:
     """The UI's text boxes keep a stray line break, and an emptied one still sends a string."""
-    return (text or "").strip() or None
-
-
-def _listed(filters: str | Sequence[str] | None) -> Sequence[str]:
-    given = [filters] if isinstance(filters, str) else filters or ()
-    return [text for each in given if (text := _typed(each))]
+    if isinstance(value, list):
+        return list(filter(None, map(_typed, value))) or None
+    return value.strip() or None if isinstance(value, str) else value
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:
     """Prefect logs a red run as an "unexpected exception", though its state says what failed."""
     error = record.exc_info[1] if record.exc_info else None
     at_exit = str(record.msg).startswith("Engine execution exited")
-    return not (at_exit and isinstance(error, EvalFailure | ConfigError))
+    return not (at_exit and isinstance(error, EvalFailure | ConfigError | CancelledRun))
 
 
-def _evaluate(definition: Definition, options: Options) -> State[Any]:
+def _evaluate(evaluation: EvaluationArguments, given: Given) -> State[Any]:
     logging.getLogger("prefect.flow_runs").addFilter(_worth_logging)
     try:
-        run = Run(make_plan(definition, options))
+        run = Run(plan_run(evaluation, given))
         flow_run = EvalFlowRun(run)
         with quiet_prefect(), collecting_seldom():
             flow_run.wait(loop.start(flow_run.body()))
@@ -171,13 +166,15 @@ def _evaluate(definition: Definition, options: Options) -> State[Any]:
     except ConfigError as error:
         return Failed(message=storable(Redactor()(str(error))), data=error)
     print_summary(report, sys.stdout)
-    if run.interruption.signal is not None:
-        raise run.interruption.signal  # Prefect knows whether it meant a cancel or a crash
+    # Prefect knows whether SIGTERM meant a cancel or a crash, but takes any Ctrl-C for a crash.
+    sign = run.interruption.signal
+    if sign is not None and not (isinstance(sign, KeyboardInterrupt) and own_deployment.id):
+        raise sign
     return flow_run.final_state(report, data=report)
 
 
 def serve_flow(
-    definition: Definition,
+    evaluation: EvaluationArguments,
     *,
     entrypoint: str,
     name: str,
@@ -188,7 +185,7 @@ def serve_flow(
 ) -> None:
     """Blocks until it is interrupted. `entrypoint` is the module path at which a run finds it."""
     require_lasting_server()
-    flow = make_flow(definition)
+    flow = make_flow(evaluation)
     try:
         deployment = Flow.to_deployment(
             flow, name, schedule=Cron(cron, timezone=timezone), parameters=dict(parameters)
@@ -208,4 +205,5 @@ def serve_flow(
         f"{first:%Y-%m-%d %H:%M} ({timezone}). Ctrl-C stops it."
     )
     # A paused schedule would hide the nights on which this process was down.
-    serve(deployment, pause_on_shutdown=False, print_starting_message=False, limit=1)
+    with _cancelling_on_ctrl_c():
+        serve(deployment, pause_on_shutdown=False, print_starting_message=False, limit=1)

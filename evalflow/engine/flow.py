@@ -1,31 +1,33 @@
 """The eval flow: its body, its final state, and the call from a script or the command line."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
+from coolname.data import config as name_lists
 from prefect import Flow, State
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas import FlowRun
 from prefect.context import AsyncClientContext, FlowRunContext
+from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled, Completed, Failed
 
-from evalflow.common.errors import ConfigError
-from evalflow.common.names import RUN_ID, flow_name
+from evalflow.core.errors import ConfigError
+from evalflow.core.names import RUN_ID, flow_name
 from evalflow.engine import loop
 from evalflow.engine.artifacts import ArtifactHistory
 from evalflow.engine.dask.driver import run_shards
-from evalflow.engine.links import flow_run_url
 from evalflow.engine.monitor import Monitor, ProgressArtifact
-from evalflow.engine.server.connection import connected
+from evalflow.engine.patches import storable
+from evalflow.engine.server.connection import connected, flow_run_url
 from evalflow.engine.tasks import PrefectTasks
-from evalflow.engine.text import is_generated, storable
-from evalflow.gate.policy import Purpose
 from evalflow.reports import EvalFailure, Report
-from evalflow.runner import FlowRunInfo, Run, Session
+from evalflow.run import FlowRunInfo, Run, Session
 
 # Seconds that the server may take over the flow's final state, once the report is made.
 _FINAL_STATE = 15.0
@@ -34,6 +36,11 @@ _REPORT_IN_HASTE = 30.0
 _RECORDS_IN_HASTE = 0.6
 _FINAL_STATE_IN_HASTE = 0.4
 
+# The name that the UI's form fills in, such as "Rustic-Zebra".
+_FORM_NAME = re.compile(
+    "(Awesome|Ergonomic|Fantastic|Generic|Gorgeous|Handcrafted|Handmade|Incredible|Intelligent"
+    "|Licensed|Practical|Refined|Rustic|Sleek|Small|Tasty|Unbranded)-[A-Z].{1,5}"
+)
 
 Result = TypeVar("Result")
 
@@ -75,8 +82,16 @@ class WaitedFlowRun(ABC, Generic[Result]):
                 pass
         except BaseException as signal:
             self.run.interrupt("it was interrupted", signal)
-            if not (self.run.begun and wait(futures, _REPORT_IN_HASTE, FIRST_COMPLETED).done):
+            if not (self.run.begun and self._ends_in_haste(futures)):
                 raise
+
+    def _ends_in_haste(self, futures: Sequence[Future[Any]]) -> bool:
+        try:
+            return bool(wait(futures, _REPORT_IN_HASTE, FIRST_COMPLETED).done)
+        except TerminationSignal as signal:
+            # One Ctrl-C reaches a served run twice: from the terminal, and from Prefect.
+            self.run.interruption.signal = signal
+            return self._ends_in_haste(futures)
 
     @abstractmethod
     def final_state(self, result: Result, *, data: object = None) -> State[Any]: ...
@@ -119,11 +134,9 @@ class EvalFlowRun(WaitedFlowRun[Report]):
 
     def final_state(self, result: Report, *, data: object = None) -> State[Any]:
         outcome = "; ".join(result.violations) or f"{result.pass_rate:.0%} of the cases passed."
-        if not (
-            result.complete or result.stopped or self.run.plan.scope.purpose is Purpose.VARIANT
-        ):
+        if self.run.plan.scope.history and not (result.complete or result.stopped):
             outcome = f"Partial run ({result.selection or 'not every score is new'}): {outcome}"
-        message = storable(self.run.saver.text(outcome, 2_000))
+        message = storable(self.run.encoder.text(outcome, 2_000))
         if self.run.interrupted and result.stopped:
             return Cancelled(message=message)
         if not result.passed:
@@ -140,7 +153,7 @@ class EvalFlowRun(WaitedFlowRun[Report]):
             async with Session.open(run, history, info) as session:
                 await self._rename(flow_run, session.run_id, client)
                 async with monitor.watching(bar):
-                    shards = run_shards if run.plan.options.dask else None
+                    shards = run_shards if run.plan.settings.dask else None
                     await session.work(PrefectTasks(run, monitor), shards)
                     await self._settle(monitor, bar)
                 report = await session.report()
@@ -184,3 +197,17 @@ def call_flow(flow_run: WaitedFlowRun[Result]) -> Result:
 
 async def _body() -> State[Any]:
     return await _current.get().body()
+
+
+def is_generated(run_name: str) -> bool:
+    """Whether Prefect made up this name, such as "brave-otter". Nothing else records that."""
+    adjective, _, animal = run_name.partition("-")
+    by_server = _is_listed(adjective, "adj_any") and _is_listed(animal, "subj")
+    return by_server or bool(_FORM_NAME.fullmatch(run_name))
+
+
+def _is_listed(word: str, title: str) -> bool:
+    found: Any = name_lists[title]
+    return word in found.get("words", ()) or any(
+        _is_listed(word, each) for each in found.get("lists", ())
+    )

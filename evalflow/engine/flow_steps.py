@@ -15,17 +15,18 @@ from prefect.results import ResultRecord  # type: ignore[attr-defined]
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.engine import resolve_inputs_sync
 
-from evalflow.common.errors import describe
-from evalflow.common.values import snapshot
+from evalflow.core.attempt import Reply
+from evalflow.core.calls import cancelled
+from evalflow.core.errors import describe
+from evalflow.core.step import Step
+from evalflow.core.values import snapshot
 from evalflow.engine.patches import on_task_state
-from evalflow.execution.call import cancelled
-from evalflow.model.attempt import Reply
-from evalflow.model.step import Step
 from evalflow.subjects import Subject
+from evalflow.tracing.observed import UNFINISHED, ObservedStep, Observer
 from evalflow.tracing.record import by_name
-from evalflow.tracing.trace import UNFINISHED, Observer, Sighting, Trace
+from evalflow.tracing.trace import Trace
 
-_watching: ContextVar[tuple[Trace, dict[UUID, Sighting]] | None] = ContextVar(
+_watching: ContextVar[tuple[Trace, dict[UUID, ObservedStep]] | None] = ContextVar(
     "evalflow_flow_steps", default=None
 )
 
@@ -44,7 +45,7 @@ class _ObservedFlow(Subject):
         self.source, self._subject = subject.source, subject
 
     async def respond(self, input: Any, trace: Trace) -> Reply:
-        trace.observed = True
+        trace.observed = trace.covered = True
         token = _watching.set((trace, {}))
         try:
             return await self._subject.respond(input, trace)
@@ -61,7 +62,7 @@ def _listen() -> None:
     on_task_state(note_if_watching)
 
 
-def _note(run: UUID, state: State[Any], trace: Trace, begun: dict[UUID, Sighting]) -> None:
+def _note(run: UUID, state: State[Any], trace: Trace, begun: dict[UUID, ObservedStep]) -> None:
     if run not in begun:
         if state.is_running() and (context := TaskRunContext.get()):
             # Upstream tasks are done by now, but their futures still stand in for their results.

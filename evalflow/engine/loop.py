@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-from evalflow.execution.threads import DaemonExecutor
+from evalflow.core.threads import DaemonExecutor
 
 T = TypeVar("T")
 

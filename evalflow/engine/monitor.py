@@ -18,11 +18,11 @@ from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-from evalflow.common.values import count
+from evalflow.core.values import count
 from evalflow.engine.patches import drop_unsent
-from evalflow.runner import Run
-from evalflow.runner.state import Progress
-from evalflow.runner.work import StateName
+from evalflow.run import Run
+from evalflow.run.state import Progress
+from evalflow.run.work import StateName
 
 # At three events each, this leaves room for other runs on the same server.
 MOST_OUTSTANDING = 1_000

@@ -19,9 +19,8 @@ from prefect.client.schemas import State, TaskRun
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.engine.loop import abort
-from evalflow.engine.text import storable
 
 
 def _find(path: str, *parameters: str) -> Any:
@@ -62,6 +61,14 @@ def on_task_state(listener: Callable[[TaskRun, State[Any]], None]) -> None:
         return emit(task_run=task_run, validated_state=validated_state, **rest)
 
     setattr(task_engine, _STATE_CHANGE, notify)
+
+
+def storable(text: str) -> str:
+    """The text with a visible sign for each NUL character, which PostgreSQL refuses.
+
+    The server writes task runs in batches, so one NUL would also lose those of other runs.
+    """
+    return text.replace("\0", "␀")
 
 
 def _make_storable(task_run: TaskRun, state: State[Any]) -> None:
@@ -150,21 +157,3 @@ def _senders() -> list[Any]:
         and service._done_event is not None
         and not service._done_event.is_set()
     ]
-
-
-_GATHERING = 0.02
-
-
-def _gather_events() -> None:
-    """Let events collect for a moment. Waking the sender for each costs more than sending it."""
-    next_event = _find("prefect.events.worker:EventsWorker._get_item", "timeout")
-
-    async def after_a_pause(self: EventsWorker, timeout: float | None = None) -> Any:
-        if self._queue.empty():
-            await asyncio.sleep(_GATHERING)
-        return await next_event(self, timeout)
-
-    EventsWorker._get_item = after_a_pause  # type: ignore[assignment, method-assign]
-
-
-_gather_events()

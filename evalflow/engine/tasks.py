@@ -17,16 +17,17 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 
-from evalflow.common.errors import describe
-from evalflow.common.names import flow_name
+from evalflow.core.errors import describe
+from evalflow.core.names import flow_name
+from evalflow.core.values import shorten
 from evalflow.engine.flow_steps import observe_flow
 from evalflow.engine.loop import abort
 from evalflow.engine.monitor import Monitor
-from evalflow.engine.patches import outside_transactions
-from evalflow.engine.text import storable, task_run_name
-from evalflow.runner import Run, Work
+from evalflow.engine.patches import outside_transactions, storable
+from evalflow.run import Run, Work
 from evalflow.subjects import Subject
 
+_LONGEST_NAME = 200
 _LONGEST_MESSAGE = 2_000
 _SUBFLOW_STATES = {"fail": "Missed", "error": "Errored", "unsure": "Unsure"}
 
@@ -81,7 +82,7 @@ def _make_task(name: str, timeout: float | None, retries: int) -> Task[[], Any]:
     return Task(
         _perform,
         name=name,
-        task_run_name=_task_run_name,
+        task_run_name=lambda: task_run_name(_work.get().label),
         timeout_seconds=timeout,
         retries=retries,
         retry_condition_fn=_should_retry,
@@ -104,15 +105,16 @@ async def _perform() -> State[Any]:
     if ending.failed or ending.name in ("Missed", "Unsure"):
         log = get_run_logger().error if ending.failed else get_run_logger().warning
         log("%s: %s", task_run_name(work.label), message)
-    return (Failed if ending.failed else Completed)(name=ending.name, message=message)
+    kind = Cancelled if ending.name == "Cancelled" else Failed if ending.failed else Completed
+    return kind(name=ending.name, message=message)
 
 
 def _message(work: Work, text: str) -> str | None:
-    return storable(work.run.saver.text(text, _LONGEST_MESSAGE)) or None
+    return storable(work.run.encoder.text(text, _LONGEST_MESSAGE)) or None
 
 
-def _task_run_name() -> str:
-    return task_run_name(_work.get().label)
+def task_run_name(label: str) -> str:
+    return shorten(" ".join(storable(label[: 2 * _LONGEST_NAME]).split()), _LONGEST_NAME)
 
 
 async def _should_retry(*_: object) -> bool:

@@ -1,6 +1,6 @@
 """From scores to a verdict. Everything here is a pure function of its arguments."""
 
-from evalflow.gate.attempts import Tried
+from evalflow.gate.attempts import CaseAttempts
 from evalflow.gate.baseline import Reference
 from evalflow.gate.limits import Allow, ByCategory, Limits, PassRule, by_category
 from evalflow.gate.policy import WINDOW
@@ -11,11 +11,11 @@ __all__ = [
     "WINDOW",
     "Allow",
     "ByCategory",
+    "CaseAttempts",
     "Gate",
     "Limits",
     "PassRule",
     "Reference",
-    "Tried",
     "by_category",
     "trend",
 ]

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.case import Case
+from evalflow.core.score import Score
 from evalflow.gate.statistics import Tally
-from evalflow.model.case import Case
-from evalflow.model.report import AttemptResult
-from evalflow.model.score import Score
 
 FORGIVEN = Score(passed=True)
 """Takes the place of a scorer's error, to see whether the run would fail anyway."""
@@ -17,7 +17,7 @@ _WORST_FIRST = ("fail", "unsure", "error", "pass")
 
 
 @dataclass(frozen=True)
-class Tried:
+class CaseAttempts:
     """Each of `attempts` has a score from every scorer; `extra` ones only from some."""
 
     case: Case
@@ -38,11 +38,6 @@ class Tried:
 
     def tally(self, scorer: str) -> Tally:
         return tally(attempt.scores[scorer] for attempt in self.attempts)
-
-    def only_scorer_failed(self, scorer: str) -> bool:
-        """Whether every miss was an error of the scorer's or the harness's, not the subject's."""
-        missed = [attempt for attempt in self.attempts if attempt.scores[scorer].missed]
-        return bool(missed) and all(scorer_failed(attempt, scorer) for attempt in missed)
 
     @property
     def harness_faults(self) -> set[str]:
@@ -70,6 +65,12 @@ def tally(scores: Iterable[Score]) -> Tally:
 def scorer_failed(attempt: AttemptResult, scorer: str) -> bool:
     """A fault of the simulated user or the environment counts as each scorer's own."""
     return not subject_failed(attempt) and attempt.scores[scorer].status == "error"
+
+
+def only_scorer_failed(attempts: Sequence[AttemptResult], scorer: str) -> bool:
+    """Whether every miss was an error of the scorer's or the harness's, not the subject's."""
+    missed = [attempt for attempt in attempts if attempt.scores[scorer].missed]
+    return bool(missed) and all(scorer_failed(attempt, scorer) for attempt in missed)
 
 
 def subject_failed(attempt: AttemptResult) -> bool:

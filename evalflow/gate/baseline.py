@@ -1,20 +1,29 @@
 """The baseline and history that a run is compared with."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from evalflow.gate.policy import WINDOW, Scope, normal_runs
-from evalflow.gate.statistics import Tally
-from evalflow.model.experiment import (
+from evalflow.core.case import Case
+from evalflow.core.experiment import (
+    Counts,
     Experiment,
     Fingerprints,
     FirstRuns,
     Outcome,
     PastRun,
+    Traffic,
     outcome_of,
     watched_pairs,
 )
+from evalflow.core.fingerprint import differs, fingerprint
+from evalflow.core.report import CaseResult
+from evalflow.core.score import Score
+from evalflow.gate.limits import PassRule
+from evalflow.gate.policy import WINDOW, Scope, normal_runs
+from evalflow.gate.statistics import Tally
 
 _ONE_PASS = Outcome(passed=True, value=1)
 
@@ -57,7 +66,14 @@ class Reference:
 
     def recent(self, case: str, scorer: str) -> list[Outcome]:
         """The case's outcomes in comparable green runs, newest first."""
-        return [outcome for _, outcome in comparable(self.normal, self.fingerprints, case, scorer)]
+        if (pair := (case, scorer)) not in self._recent:
+            self._recent[pair] = [x for _, x in comparable(self.normal, self.fingerprints, *pair)]
+        return self._recent[pair]
+
+    @cached_property
+    def _recent(self) -> dict[tuple[str, str], list[Outcome]]:
+        """The gate asks again after each round of extra attempts."""
+        return {}
 
     def usual(self, case: str, scorer: str) -> list[Outcome]:
         """Its recent outcomes or, with no comparable history, the one in the baseline."""
@@ -92,12 +108,61 @@ class Reference:
         return origins
 
 
-def pass_rate(experiment: Experiment) -> float | None:
-    """A file has no pass rate of its own, so there a case passes if it passes every scorer."""
-    if isinstance(experiment, PastRun):
-        return experiment.run.pass_rate
-    passed = [all(each.passed for each in case.values()) for case in experiment.cases.values()]
-    return sum(passed) / len(passed) if passed else None
+def counts_of(cases: Sequence[CaseResult]) -> Counts:
+    scored, checked = [case for case in cases if case.scored], {}
+    for scorer in cases[0].scores if cases else ():
+        scores = [case.scores[scorer] for case in cases]
+        done = sum(score.status != "skip" for score in scores)
+        checked[scorer] = (done, done + sum(score.escaped for score in scores))
+    return Counts(passed=sum(case.passed for case in scored), scored=len(scored), checked=checked)
+
+
+def passes(experiment: Experiment, rule: PassRule | None) -> Tally:
+    """The cases that passed. For a file with no counts, `rule` is applied to its outcomes."""
+    if counts := experiment.counts:
+        return Tally(counts.passed, counts.scored)
+    return _recounted(experiment, rule)
+
+
+def passes_to_match(experiment: Experiment, rule: PassRule | None) -> Tally:
+    """`passes`, or more if `rule` is new and passes more: a kinder rule must not hide a fall."""
+    stored, counts = passes(experiment, rule), experiment.counts
+    if counts and differs(counts.rule, fingerprint(rule)):
+        return max(stored, _recounted(experiment, rule), key=lambda each: each.passes)
+    return stored
+
+
+def _recounted(experiment: Experiment, rule: PassRule | None) -> Tally:
+    cases = experiment.cases
+    return Tally(sum(_passed(*case, rule) for case in cases.items()), len(cases))
+
+
+def _passed(name: str, outcomes: Mapping[str, Outcome], rule: PassRule | None) -> bool:
+    scores = {
+        scorer: Score(passed=each.passed, value=each.value) for scorer, each in outcomes.items()
+    }
+    if rule and not any(each.error or each.crashes for each in outcomes.values()):
+        with suppress(Exception):  # it may read a field of the case, which was not stored
+            return bool(rule(Case(name=name, input=name), scores))
+    return all(scores.values())
+
+
+def traffic_of(baseline: Experiment, rule: PassRule | None) -> Traffic:
+    """The pass rates that new cases are tested against, beginning with the baseline's own."""
+    own = [tally] if (tally := passes(baseline, rule)).attempts else []
+    if (traffic := baseline.traffic) is None:
+        return Traffic(recent=[*own], first=[*own], first_checked=checked(baseline))
+    if traffic.carried:  # the baseline ran the newest of those runs' cases again
+        return traffic.model_copy(update={"recent": [*own, *traffic.recent[1:]], "carried": False})
+    return traffic
+
+
+def checked(experiment: Experiment) -> dict[str, tuple[int, int]]:
+    """As in `Counts`. In a file with no counts, a case with no outcome was skipped."""
+    if experiment.counts:
+        return experiment.counts.checked
+    outcomes = Counter(scorer for case in experiment.cases.values() for scorer in case)
+    return {scorer: (done, len(experiment.cases)) for scorer, done in outcomes.items()}
 
 
 def pooled(outcomes: Sequence[Outcome]) -> Tally:
@@ -115,7 +180,7 @@ def edited(old: Experiment, new: Fingerprints, case: str, scorer: str) -> list[s
         "scorer": (old.fingerprints.scorers.get(scorer), new.scorers.get(scorer)),
         "judge": (old.fingerprints.judges.get(scorer), new.judges.get(scorer)),
     }
-    return [part for part, (before, now) in pairs.items() if before and now and before != now]
+    return [part for part, (before, now) in pairs.items() if differs(before, now)]
 
 
 def comparable(

@@ -1,142 +1,287 @@
-"""Tells a real change from a subject's ordinary variation. docs/confirm.md explains the method."""
+"""The rule behind `confirm`, which tells a real change from a subject's ordinary variation.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+docs/confirm.md explains the method.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import dropwhile
-from math import log
+from math import ceil, log
+from typing import NamedTuple
 
-from evalflow.common.values import count
-from evalflow.gate.attempts import Tried, scorer_failed, subject_failed, tally
-from evalflow.gate.baseline import Reference, pooled
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.experiment import Outcome
+from evalflow.core.report import Breach, Evidence
+from evalflow.core.values import count
+from evalflow.gate.attempts import (
+    CaseAttempts,
+    only_scorer_failed,
+    scorer_failed,
+    subject_failed,
+    tally,
+)
+from evalflow.gate.baseline import pooled
 from evalflow.gate.policy import WINDOW
-from evalflow.gate.statistics import Tally, worse_by_chance
-from evalflow.model.experiment import Outcome
-from evalflow.model.report import AttemptResult, Breach, Evidence
+from evalflow.gate.rules import Findings, Reruns, Rule, RunResults, ask_for
+from evalflow.gate.statistics import Tally, as_p, binomial_at_most, worse_by_chance
 
-# A run's 5% chance of a false alarm is split among four tests.
-_DROP_ALPHA = 0.025
-_DECLINE_ALPHA = 0.02
-_DRIFT_ALPHA = 0.0025
-_CRASH_ALPHA = 0.0025
+# Each test's share of the rule's chance of a false alarm.
+_DROP, _DECLINE, _DRIFT, _CRASHING_CASE, _CRASHING_RUN = 0.5, 0.35, 0.05, 0.05, 0.05
 # Red runs do not enter history, so a mended drift would stay red if this run did not count too.
 _STILL_DRIFTING = 0.15
 # Fewer cases than this are drops to be confirmed one by one, not a change across the board.
 _FEWEST_IN_A_DECLINE = 5
-# A case that passes one time in five has about one chance in a thousand of so many misses.
-_LONGEST_STREAK = 30
+# A case that passes one time in ten has one chance in 500 of so many misses in a row.
+_LONGEST_STREAK = 60
+# Every case runs again if a result is this unlikely, and leaves room for a large change.
+_SUSPICIOUS = 0.25
+_LARGE_FALL, _LARGE_RISE_IN_CRASHES = 0.25, 0.10
+_RULED_OUT = 0.003
+# So many attempts with no error show that an outage is over.
+_CALM_ATTEMPTS = 10
 
 Pairs = Mapping[str, tuple[Tally, Tally]]
 """By case, its attempts before and now."""
 
 
+def _apply(results: RunResults, alpha: float, found: Findings) -> None:
+    if not (results.limits.confirm and results.run):
+        return
+    crashes = _Crashes(results, alpha)
+    tests = [_ScorerTests(results, scorer, alpha, crashes) for scorer in results.scorers]
+    found.outage |= crashes.outage
+    ask_for(found.reruns, crashes.due, [])
+    for each in tests:
+        each.examine_drops(found)
+    for each in tests:
+        each.examine_decline(found)
+    crashes.examine_run(found)
+    found.warnings += _warnings(found.evidence, crashes.outage)
+    found.sensitivity.append(partial(_sensitivity, tests))
+
+
+def _takes_a_chance(results: RunResults) -> bool:
+    return bool(results.limits.confirm) and not results.fresh
+
+
+RULE = Rule(_apply, _takes_a_chance)
+
+
+class _Series(NamedTuple):
+    """One case: its attempts in history, in this run, and in each further round."""
+
+    before: Tally
+    first: Tally
+    again: Sequence[Tally]
+
+    def after(self, rounds: int) -> tuple[Tally, Tally]:
+        return self.before, Tally.total([self.first, *self.again[:rounds]])
+
+
+def _looks(series: Mapping[str, _Series], most: int) -> Iterable[Pairs]:
+    """The cases' results after each round that all of them have had, beginning with none.
+
+    Only whole rounds count, since the cases that ran more often were picked for having missed.
+    """
+    rounds = min([most, *(len(each.again) for each in series.values())])
+    for done in range(rounds + 1):
+        yield {case: each.after(done) for case, each in series.items()}
+
+
+def _next_round(series: Mapping[str, _Series], most: int) -> list[str]:
+    """The cases that the next round lacks; none if there have been `most`."""
+    done = min(len(each.again) for each in series.values())
+    return [case for case, each in series.items() if len(each.again) == done < most]
+
+
+def _worse(pairs: Pairs) -> list[str]:
+    return [case for case, (before, now) in pairs.items() if now.share < before.share]
+
+
+def _rules_out(pairs: Pairs, fall: float) -> bool:
+    """Whether there are too few misses for the usual passes to have fallen by this share."""
+    passing = [(before, now) for before, now in pairs.values() if before.passes]
+    now = Tally.total(now for _, now in passing)
+    usual = sum(before.share * each.attempts for before, each in passing) / max(now.attempts, 1)
+    return binomial_at_most(now.misses, now.attempts, 1 - usual * (1 - fall)) <= _RULED_OUT
+
+
+def _shares(pairs: Pairs) -> tuple[float, float]:
+    """The mean share of passes, before and now."""
+    before, now = zip(*pairs.values(), strict=True)
+    return sum(x.share for x in before) / len(pairs), sum(x.share for x in now) / len(pairs)
+
+
 @dataclass(frozen=True)
-class Finding:
-    evidence: Evidence
-    recovered: bool
-    """It passed when run again."""
-    undecided: bool
-    """Another attempt is due."""
+class _Crashes:
+    """The subject's errors, which one later pass does not clear. Here a pass is any answer."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Confirmer:
-    """Applies `confirm` to one scorer's results in one run."""
-
-    run: Sequence[Tried]
-    scorer: str
-    scorers: int
-    """How many scorers share the run's chance of a false alarm."""
-    reference: Reference
-    most: int
-    """Extra attempts for one drop."""
+    results: RunResults
+    alpha: float
 
     @cached_property
-    def findings(self) -> dict[str, Finding]:
-        """By case, the evidence so far on each drop that running again could clear."""
-        return {tried.case.name: self._examine(tried) for tried in self._drops}
-
-    def breaches(self) -> Iterator[Breach]:
-        """Whether the cases together did worse than lately, or else than at first."""
-        outage = set(self.outage)
-        pairs = {case: pair for case, pair in self._pairs.items() if case not in outage}
-        if breach := self._decline(pairs) or self._drift(pairs):
-            yield breach
+    def outage(self) -> set[str]:
+        """The cases with transient errors, if those that ran again have answered ever since."""
+        answers = [_from_first_answer(tried) for tried in self._interrupted]
+        if answers and all(each and not any(map(subject_failed, each)) for each in answers):
+            return {tried.case.name for tried in self.results.run if _only_transient(tried)}
+        return set()
 
     @cached_property
-    def outage(self) -> list[str]:
-        """The cases whose transient errors would be a decline, but passed when run again."""
-        hit = [tried for tried in self.run if self._only_transient(tried)]
-        rerun = [tried for tried in hit if tried.case.name in self.findings]
-        over = all(
-            self.findings[tried.case.name].recovered and not self._crashes_after_pass(tried).misses
-            for tried in rerun
-        )
-        is_outage = rerun and over and self._decline(self._pairs)
-        return [tried.case.name for tried in hit] if is_outage else []
+    def due(self) -> list[str]:
+        """A case that crashed gets every extra attempt, and an outage enough to show its end."""
+        calm = 1 + ceil(_CALM_ATTEMPTS / max(len(self._interrupted), 1))
+        answered = [each for each in self._interrupted if _from_first_answer(each)]
+        waiting = [each for each in answered if len(_from_first_answer(each)) < calm]
+        waiting += [each for each in self._crashed if each.case.name not in self.recurring]
+        return [each.case.name for each in waiting if len(each.extra) < self.results.limits.confirm]
 
-    def fewest_in_a_decline(self) -> int | None:
-        """No fewer cases than this can show a decline. `None` if not even all of them can."""
-        chances = sorted(
-            worse_by_chance([(before, Tally(0, now.attempts))])
-            for before, now in self._pairs.values()
-            if before.passes
-        )
-        left = log(_DECLINE_ALPHA / self.scorers)
-        for number, chance in enumerate(chances, 1):
-            left -= log(max(chance, 1e-300))
-            if left >= 0 and number >= _FEWEST_IN_A_DECLINE:
-                return number
+    @cached_property
+    def recurring(self) -> dict[str, tuple[float, float]]:
+        """The cases that crashed again too often for chance, each with its p-value and bar."""
+        usual = Tally.total(each.before for each in self._series.values())
+        # The bar allows for the cases that crash on a usual night, not for those of this one.
+        bar = self.alpha * _CRASHING_CASE / max(1, len(self.results.run) * (1 - usual.share))
+        chances = {
+            each.case.name: worse_by_chance([(usual, _answers(_from_first_answer(each)[1:]))])
+            for each in self._crashed
+        }
+        return {case: (chance, bar) for case, chance in chances.items() if chance <= bar}
+
+    def examine_run(self, found: Findings) -> None:
+        """Crashes are cleared only once they are shown to be about as rare as usual."""
+        if not self._crashed:
+            return None
+        series = {case: each for case, each in self._series.items() if case not in self.outage}
+        most, bar = self.results.limits.confirm, self.alpha * _CRASHING_RUN
+        for pairs in _looks(series, most):
+            chance = worse_by_chance(pairs.values())
+            if chance <= bar:
+                return found.breaches.append(_crash_breach(pairs, as_p(chance)))
+            if _rules_out(pairs, _LARGE_RISE_IN_CRASHES):
+                return None
+        if due := _next_round(series, most):
+            ask_for(found.follow_ups, due, [])
+            message = "the subject crashed, and the cases have not all run again"
+            return found.unsettled.append(Breach(kind="no-verdict", message=message))
+        again = {case: (each.before, Tally.total(each.again)) for case, each in series.items()}
+        before, now = _shares(again)
+        if before - now >= _LARGE_RISE_IN_CRASHES / 2:
+            found.breaches.append(_crash_breach(pairs, "too little history to clear that"))
         return None
 
     @cached_property
-    def _drops(self) -> list[Tried]:
-        return [
-            tried
-            for tried in self.run
-            if self.reference.can_drop(tried.case.name, self.scorer)
-            and tried.tally(self.scorer).misses
-            and not tried.only_scorer_failed(self.scorer)
-        ]
+    def _dropped(self) -> list[CaseAttempts]:
+        """The cases that dropped through an error, unless `Allow(error=)` covers all of them."""
+        results = self.results
+        failed = [tried for tried in results.run if any(map(subject_failed, tried.attempts))]
+        uncovered = [each for each in results.scorers if len(failed) > results.allowed(each).errors]
+        watched = results.reference.can_drop
+        return [t for t in failed if any(watched(t.case.name, scorer) for scorer in uncovered)]
 
-    def _extra(self, tried: Tried) -> list[AttemptResult]:
-        return [attempt for attempt in tried.extra if self.scorer in attempt.scores]
+    @cached_property
+    def _interrupted(self) -> list[CaseAttempts]:
+        can_drop, scorers = self.results.reference.can_drop, self.results.scorers
+        hit = filter(_only_transient, self.results.run)
+        return [t for t in hit if any(can_drop(t.case.name, scorer) for scorer in scorers)]
 
-    def _examine(self, tried: Tried) -> Finding:
-        name, scorer, extra = tried.case.name, self.scorer, self._extra(tried)
-        first, again = tried.tally(scorer), tally(attempt.scores[scorer] for attempt in extra)
-        now = Tally(first.passes + again.passes, first.attempts + again.attempts)
-        outcomes = self.reference.usual(name, scorer)
-        usual = pooled(outcomes)
-        bar = _DROP_ALPHA / (len(self.run) * self.scorers)
-        starkest = Tally(usual.attempts, usual.attempts), Tally(0, first.attempts + self.most)
+    @cached_property
+    def _crashed(self) -> list[CaseAttempts]:
+        return [tried for tried in self._dropped if tried.case.name not in self.outage]
+
+    @cached_property
+    def _series(self) -> dict[str, _Series]:
+        series = {}
+        for tried in self.results.run if self._crashed else ():
+            usual = (self.results.reference.usual(tried.case.name, s) for s in self.results.scorers)
+            if outcomes := max(usual, key=len):
+                before = Tally.total(Tally(x.attempts - x.crashes, x.attempts) for x in outcomes)
+                again = [_answers([attempt]) for attempt in tried.extra]
+                series[tried.case.name] = _Series(before, _answers(tried.attempts), again)
+        return series
+
+
+def _answers(attempts: Sequence[AttemptResult]) -> Tally:
+    return Tally(len(attempts) - sum(map(subject_failed, attempts)), len(attempts))
+
+
+def _from_first_answer(tried: CaseAttempts) -> list[AttemptResult]:
+    """The extra attempts, but for the errors at their start, which may all be one short outage."""
+    return list(dropwhile(subject_failed, tried.extra))
+
+
+def _only_transient(tried: CaseAttempts) -> bool:
+    failed = list(filter(subject_failed, tried.attempts))
+    answered = (attempt for attempt in tried.attempts if attempt.error is None)
+    wrong = any(score.missed for attempt in answered for score in attempt.scores.values())
+    return bool(failed) and all(attempt.transient for attempt in failed) and not wrong
+
+
+def _crash_breach(pairs: Pairs, why: str) -> Breach:
+    before, now = (Tally.total(side) for side in zip(*pairs.values(), strict=True))
+    message = (
+        f"the subject crashed on {now.misses:,} of {now.attempts:,} calls, against "
+        f"{before.misses:,} of {before.attempts:,} before ({why})"
+    )
+    return Breach(kind="decline", message=message, cases=_worse(pairs))
+
+
+@dataclass(frozen=True)
+class _ScorerTests:
+    """The tests of one scorer's results: each drop, a decline across cases, and a slow drift."""
+
+    results: RunResults
+    scorer: str
+    rule_alpha: float
+    crashes: _Crashes
+
+    @property
+    def alpha(self) -> float:
+        return self.rule_alpha / len(self.results.scorers)
+
+    def examine_drops(self, found: Findings) -> None:
+        for tried in self.results.run:
+            if (
+                self.results.reference.can_drop(tried.case.name, self.scorer)
+                and self._tally(tried.attempts).misses
+                and not only_scorer_failed(tried.attempts, self.scorer)
+            ):
+                found.evidence.append(self._examine_drop(tried, found.reruns))
+
+    def _examine_drop(self, tried: CaseAttempts, reruns: Reruns) -> Evidence:
+        name, scorer, reference = tried.case.name, self.scorer, self.results.reference
+        outcomes, most = reference.usual(name, scorer), self.results.limits.confirm
+        usual, first = pooled(outcomes), tried.tally(scorer)
+        bar = self.alpha * _DROP / len(self.results.run)
+
+        extra = self._extra(tried)
+        judged = [each for each in extra[:most] if not scorer_failed(each, scorer)]
+        has_results = len(judged) == most and any(each.error is None for each in judged)
+        # For a case that is known to vary, N misses in a row say little, so it goes on.
+        longest = max(most, _LONGEST_STREAK) if has_results and _has_flaked(outcomes) else most
+        extra = _up_to_first_pass(extra[:longest], scorer)
+        again = tally(attempt.scores[scorer] for attempt in extra)
+        now = Tally.total([first, again])
+
+        starkest = Tally(usual.attempts, usual.attempts), Tally(0, first.attempts + longest)
         chance = worse_by_chance([(usual, now)]) if worse_by_chance([starkest]) <= bar else None
-        before = [*outcomes[:1], *filter(None, [self.reference.outcome(name, scorer)])]
-        streak = 0 if now.passes else now.attempts + max(each.streak for each in before)
-
-        significant = chance is not None and chance <= bar
-        recovered = again.passes > 0 and not significant
-        unjudged = again.attempts < self.most or any(scorer_failed(each, scorer) for each in extra)
-        if significant:
-            confirmed, why = True, f"too stark for chance (p = {chance:.2g}, bar {bar:.2g})"
-        elif recovered:
+        confirmed = True
+        if chance is not None and chance <= bar:
+            why = f"too stark for chance (p = {chance:.2g}, bar {bar:.2g})"
+        elif again.passes and name in self.crashes.recurring:
+            chance, bar = self.crashes.recurring[name]
+            times = _answers([*tried.attempts, *tried.extra]).misses
+            why = (
+                f"it crashed {times} times, too often for chance (p = {chance:.2g}, bar {bar:.2g})"
+            )
+        elif again.passes:
             confirmed, why = False, "it passed when run again"
-        elif chance is None:
-            confirmed, why = True, "too little history for a test, and no extra attempt passed"
-        elif unjudged or all(attempt.error is not None for attempt in extra):
-            confirmed, why = True, "the extra attempts gave no result that could clear it"
-        elif not _has_flaked(outcomes):
-            confirmed, why = True, "it had not missed since it first passed"
-        elif streak >= _LONGEST_STREAK:
-            confirmed, why = True, f"it has missed its last {streak} attempts, over several runs"
         else:
-            confirmed, why = False, f"that could be chance (p = {chance:.2g}, bar {bar:.2g})"
-        where = "green runs" if self.reference.recent(name, scorer) else "the baseline"
-        counts = (
-            f"passed {now.passes} of {now.attempts} now, "
-            f"{usual.passes} of {usual.attempts} in {where}"
-        )
-        evidence = Evidence(
+            why = "no extra attempt passed"
+            ask_for(reruns, [name] if len(extra) < longest else [], [scorer])
+        where = "green runs" if reference.recent(name, scorer) else "the baseline"
+        return Evidence(
             case=name,
             scorer=scorer,
             confirmed=confirmed,
@@ -146,123 +291,131 @@ class Confirmer:
             history_attempts=usual.attempts,
             p_value=chance,
             bar=bar,
-            streak=streak,
-            explanation=f"{counts}: {why}",
+            explanation=f"passed {now.passes} of {now.attempts} now, "
+            f"{usual.passes} of {usual.attempts} in {where}: {why}",
         )
-        undecided = not significant and not recovered and len(extra) < self.most
-        finding = Finding(evidence, recovered, undecided)
-        return self._with_crash_test(tried, finding, counts) if recovered else finding
 
-    def _with_crash_test(self, tried: Tried, finding: Finding, counts: str) -> Finding:
-        """One pass does not clear a case that crashed: it may crash on many of its calls."""
-        name, extra = tried.case.name, self._extra(tried)
-        if name not in self._crashed:
-            return finding
-        if self._many_transient and self._only_transient(tried) and extra[0].error is None:
-            return finding  # an outage that was over by the first extra attempt
-        crashes, bar = self._crashes_after_pass(tried), _CRASH_ALPHA / len(self._crashed)
-        chance = worse_by_chance([(self._background_crashes, crashes)])
-        if chance > bar:
-            return replace(finding, undecided=len(extra) < self.most)
-        total = sum(map(subject_failed, (*tried.attempts, *extra)))
-        why = f"it crashed {total} times, too often for chance (p = {chance:.2g}, bar {bar:.2g})"
-        update = {"confirmed": True, "p_value": chance, "bar": bar}
-        evidence = finding.evidence.model_copy(update=update | {"explanation": f"{counts}: {why}"})
-        return Finding(evidence, recovered=False, undecided=False)
-
-    def _crashes_after_pass(self, tried: Tried) -> Tally:
-        """Crashes count as misses. Those before the first pass may all be one short outage."""
-        from_pass = dropwhile(lambda each: not each.scores[self.scorer].passed, self._extra(tried))
-        after = list(from_pass)[1:]
-        return Tally(len(after) - sum(map(subject_failed, after)), len(after))
-
-    @cached_property
-    def _crashed(self) -> set[str]:
-        drops = self._drops
-        return {each.case.name for each in drops if any(map(subject_failed, each.attempts))}
-
-    @cached_property
-    def _background_crashes(self) -> Tally:
-        """How often any case crashes, lately and in this run's first attempts."""
-        crashes = attempts = 0
-        for tried in self.run:
-            usual = self.reference.usual(tried.case.name, self.scorer)
-            crashes += sum(each.crashes for each in usual)
-            attempts += sum(each.attempts for each in usual) + len(tried.attempts)
-            crashes += sum(map(subject_failed, tried.attempts))
-        return Tally(attempts - crashes, attempts)
-
-    def _only_transient(self, tried: Tried) -> bool:
-        missed = [attempt for attempt in tried.attempts if attempt.scores[self.scorer].missed]
-        return bool(missed) and all(each.transient and subject_failed(each) for each in missed)
-
-    @cached_property
-    def _many_transient(self) -> bool:
-        return sum(map(self._only_transient, self.run)) >= _FEWEST_IN_A_DECLINE
-
-    @cached_property
-    def _pairs(self) -> Pairs:
-        pairs = {}
-        for tried in self.run:
-            usual = pooled(self.reference.usual(tried.case.name, self.scorer))
-            if usual.attempts and (now := tried.tally(self.scorer)).attempts:
-                pairs[tried.case.name] = (usual, now)
-        return pairs
-
-    def _decline(self, pairs: Pairs) -> Breach | None:
-        return self._breach(pairs, _DECLINE_ALPHA, "declined across cases")
-
-    def _drift(self, pairs: Pairs) -> Breach | None:
-        """The first green runs against this one and the latest, which have moved with a drift."""
-        lately, alone = {}, []
-        for case, (_, now) in pairs.items():
-            origin = self.reference.origin(case, self.scorer)
-            if origin and origin.runs > WINDOW:
-                since = pooled(self.reference.recent(case, self.scorer)[: origin.runs - WINDOW])
-                first = Tally(origin.passes, origin.attempts)
-                lately[case] = (
-                    first,
-                    Tally(since.passes + now.passes, since.attempts + now.attempts),
+    def examine_decline(self, found: Findings) -> None:
+        """Whether the cases together did worse than lately, or else than at first."""
+        series, most = self._series, self.results.limits.confirm
+        for pairs in _looks(series, most):
+            worse = len(_worse(pairs))
+            chance = worse_by_chance(pairs.values()) if worse > 1 else 1.0
+            if chance <= self.alpha * _DECLINE and worse >= _FEWEST_IN_A_DECLINE:
+                found.breaches.append(self._breach(pairs, chance, "declined across cases"))
+                return
+            if chance > _SUSPICIOUS or _rules_out(pairs, _LARGE_FALL):
+                break
+        else:
+            if len(series) >= _FEWEST_IN_A_DECLINE and (due := _next_round(series, most)):
+                ask_for(found.follow_ups, due, [self.scorer])
+                message = f"{self.scorer}: it may have declined, and the cases have not run again"
+                found.unsettled.append(
+                    Breach(kind="no-verdict", scorer=self.scorer, message=message)
                 )
-                alone.append((first, now))
-        if not alone or worse_by_chance(alone) > _STILL_DRIFTING:
-            return None
-        return self._breach(lately, _DRIFT_ALPHA, "drifted down since the first or approved runs")
+        found.breaches += self._drift()
 
-    def _breach(self, pairs: Pairs, alpha: float, what: str) -> Breach | None:
-        worse = [
-            name
-            for name, (before, now) in pairs.items()
-            if now.misses * before.attempts > before.misses * now.attempts
-        ]
-        if len(worse) < _FEWEST_IN_A_DECLINE:
-            return None
-        chance = worse_by_chance(pairs.values())
-        if chance > alpha / self.scorers:
-            return None
-        old, new = (
-            sum(side.passes / side.attempts for side in sides) / len(pairs)
-            for sides in zip(*pairs.values(), strict=True)
+    def fewest_in_a_decline(self) -> int | None:
+        """No fewer cases than this can show a decline. `None` if not even all of them can."""
+        chances = sorted(
+            worse_by_chance([(each.before, Tally(0, each.first.attempts))])
+            for each in self._series.values()
+            if each.before.passes
         )
-        shown = f"p = {chance:.2g}" if chance >= 1e-9 else "p < 1e-09"
-        message = f"{self.scorer}: {what}, from {old:.0%} to {new:.0%} ({shown})"
-        return Breach(kind="decline", scorer=self.scorer, message=message, cases=worse)
+        left = log(self.alpha * _DECLINE)
+        for number, chance in enumerate(chances, 1):
+            left -= log(max(chance, 1e-300))
+            if left >= 0 and number >= _FEWEST_IN_A_DECLINE:
+                return number
+        return None
+
+    def _drift(self) -> list[Breach]:
+        """The first green runs against this one and the latest, which have moved with a drift."""
+        reference, lately, alone = self.results.reference, {}, []
+        for case, each in self._series.items():
+            origin = reference.origin(case, self.scorer)
+            if origin and origin.runs > WINDOW:
+                since = pooled(reference.recent(case, self.scorer)[: origin.runs - WINDOW])
+                first = Tally(origin.passes, origin.attempts)
+                lately[case] = (first, Tally.total([since, each.first]))
+                alone.append((first, each.first))
+        if len(_worse(lately)) < _FEWEST_IN_A_DECLINE or worse_by_chance(alone) > _STILL_DRIFTING:
+            return []
+        chance = worse_by_chance(lately.values())
+        if chance > self.alpha * _DRIFT:
+            return []
+        return [self._breach(lately, chance, "drifted down since the first or approved runs")]
+
+    def _breach(self, pairs: Pairs, chance: float, what: str) -> Breach:
+        before, now = _shares(pairs)
+        message = f"{self.scorer}: {what}, from {before:.0%} to {now:.0%} ({as_p(chance)})"
+        return Breach(kind="decline", scorer=self.scorer, message=message, cases=_worse(pairs))
+
+    def _tally(self, attempts: Sequence[AttemptResult]) -> Tally:
+        """History leaves out the errors that are allowed, so they would look like a decline."""
+        scores = (attempt.scores[self.scorer] for attempt in attempts)
+        return tally(x for x in scores if not (x.status == "error" and self._allows_errors))
+
+    @cached_property
+    def _allows_errors(self) -> bool:
+        allowed = self.results.allowed(self.scorer).errors
+        return allowed > 0 and len(self.results.with_errors(self.scorer)) <= allowed
+
+    def _extra(self, tried: CaseAttempts) -> list[AttemptResult]:
+        return [attempt for attempt in tried.extra if self.scorer in attempt.scores]
+
+    @cached_property
+    def _series(self) -> dict[str, _Series]:
+        series = {}
+        for tried in self.results.run:
+            name, first = tried.case.name, self._tally(tried.attempts)
+            usual = pooled(self.results.reference.usual(name, self.scorer))
+            if usual.attempts and first.attempts and name not in self.crashes.outage:
+                again = [self._tally([each]) for each in self._extra(tried)]
+                series[name] = _Series(usual, first, again)
+        return series
 
 
-def sensitivity(confirmers: Sequence[Confirmer]) -> str:
+def _up_to_first_pass(attempts: list[AttemptResult], scorer: str) -> list[AttemptResult]:
+    passes = (at for at, attempt in enumerate(attempts, 1) if attempt.scores[scorer].passed)
+    return attempts[: next(passes, len(attempts))]
+
+
+def _has_flaked(newest_first: Sequence[Outcome]) -> bool:
+    """Misses from before a case first passed show that it was mended, not that it varies."""
+    since_first_pass = dropwhile(lambda each: not each.passed_attempts, reversed(newest_first))
+    return any(not each.passed for each in since_first_pass) or any(
+        each.watched for each in newest_first
+    )
+
+
+def _warnings(evidence: Sequence[Evidence], outage: set[str]) -> Iterable[str]:
+    if outage:
+        yield (
+            f"{count(len(outage), 'case')} had transient errors that were over when they ran "
+            "again. That counts as an outage, not as a decline."
+        )
+    if thin := {e.case for e in evidence if not e.confirmed and e.history_attempts < 3} - outage:
+        yield (
+            f"`confirm` cleared {count(len(thin), 'drop')} on a second chance, with too little "
+            "history to tell flaky from worse."
+        )
+
+
+def _sensitivity(tests: Sequence[_ScorerTests]) -> str:
     """What `confirm` can and cannot detect with the history that it has."""
-    reference, run = confirmers[0].reference, confirmers[0].run
+    reference, run = tests[0].results.reference, tests[0].results.run
     if reference.baseline is None and not reference.normal:
-        return "There is no baseline and no history, so it detects nothing."
-    pairs = [(tried.case.name, each.scorer) for each in confirmers for tried in run]
+        return "`confirm` has no baseline and no history, so it detects nothing."
+    pairs = [(tried.case.name, each.scorer) for each in tests for tried in run]
     runs = max((len(reference.recent(*pair)) for pair in pairs), default=0)
     drift = any((origin := reference.origin(*pair)) and origin.runs > WINDOW for pair in pairs)
-    fewest = min(filter(None, (each.fewest_in_a_decline() for each in confirmers)), default=None)
-    can, cannot = [], ["a single case that now misses only some of the time"]
-    if reference.baseline is None:
-        cannot = ["a change in a single case, since there is no baseline"]
+    fewest = min(filter(None, (each.fewest_in_a_decline() for each in tests)), default=None)
+    can, cannot = [], ["a few cases that now miss only some of the time"]
+    if any(reference.can_drop(*pair) for pair in pairs):
+        can += ["a case that now always misses; a large rise in crashes"]
     else:
-        can += ["a steady case that now always misses; a case that often crashes"]
+        cannot = ["a change in a single case, since none of these passed in a baseline"]
     if fewest:
         can += [f"a decline in {fewest} or more cases"]
     else:
@@ -274,12 +427,4 @@ def sensitivity(confirmers: Sequence[Confirmer]) -> str:
     history = count(runs, "green run") if runs else "only the baseline"
     said = {"It can detect": can, "It cannot detect": cannot}
     lists = (f"{lead}: {'; '.join(items)}." for lead, items in said.items() if items)
-    return " ".join([f"Its history is {history}.", *lists])
-
-
-def _has_flaked(newest_first: Sequence[Outcome]) -> bool:
-    """Misses from before a case first passed show that it was mended, not that it varies."""
-    since_first_pass = dropwhile(lambda each: not each.passed_attempts, reversed(newest_first))
-    return any(not each.passed for each in since_first_pass) or any(
-        each.watched for each in newest_first
-    )
+    return " ".join([f"The history of `confirm` is {history}.", *lists])

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from statistics import mean, median
 
+from evalflow.core.experiment import Expense, Experiment, Outcome, PastRun
+from evalflow.core.report import CaseResult, Difference, RunRecord, Verdict
+from evalflow.core.usage import is_replayed
+from evalflow.gate.pairwise import PairwiseTests, VariantCase, shows_pass_rule, side_by_side
 from evalflow.gate.statistics import Tally, paired_interval, unpaired_interval
-from evalflow.model.experiment import Expense, Experiment, Outcome, PastRun
-from evalflow.model.report import CaseResult, Difference, RunRecord, Verdict
 
 
 def from_baseline(
@@ -22,21 +24,43 @@ def from_baseline(
 
 
 def between(old: RunRecord, new: RunRecord) -> Difference | None:
-    """Paired on the cases in both runs, unless they share fewer than half."""
+    """Paired on the cases in both runs, unless they share fewer than half.
+
+    Two whole reports with the same scorers get the figures that a comparison of them gives.
+    """
     shared = {case.name for case in old.cases} & {case.name for case in new.cases}
     paired = 2 * len(shared) >= min(len(old.cases), len(new.cases))
     before, now = (
         expense([case for case in run.cases if case.name in shared or not paired])
         for run in (old, new)
     )
-    return _difference(old.experiment, new.experiment, before, now, paired=paired)
+    whole = not (old.outcomes_only or new.outcomes_only)
+    if not (paired and whole and old.scorers.keys() == new.scorers.keys()):
+        return _difference(old.experiment, new.experiment, before, now, paired=paired)
+    has_pass_rule = shows_pass_rule([old, new])
+    first, second = (VariantCase.all_of(run, has_pass_rule=has_pass_rule) for run in (old, new))
+    tests = PairwiseTests(["new", "old"], stop_early=False)
+    for case in shared:
+        tests.add(side_by_side({"new": second[case], "old": first[case]}))
+    [pair] = tests.pairs(finished=True)
+    if pair.difference is None or pair.interval is None:
+        return None
+    return Difference(
+        value=pair.difference,
+        interval=pair.interval,
+        cases=pair.cases,
+        paired=True,
+        before=before,
+        now=now,
+    )
 
 
 def expense(cases: Sequence[CaseResult]) -> Expense:
     answered = [each for case in cases for each in case.attempts if each.error is None]
     usages = [each.usage for each in answered if each.usage]
     costs = [usage.cost for usage in usages if usage.cost is not None]
-    times = [each.seconds for each in answered if each.seconds is not None]
+    live = (each for each in answered if not is_replayed(each.replay))
+    times = [each.seconds for each in live if each.seconds is not None]
     return Expense(
         cost=mean(costs) if costs and len(costs) == len(usages) else None,
         seconds=median(times) if times else None,
@@ -65,11 +89,20 @@ def _difference(
 
 
 def _pair(old: dict[str, Outcome], new: dict[str, Outcome]) -> tuple[bool, bool] | None:
-    """Whether a case passed, then and now, every scorer that gave a result in both runs."""
-    both = [name for name in old.keys() & new.keys() if not (old[name].error or new[name].error)]
-    if not both:
+    """Whether a case passed, then and now, every scorer that both runs have.
+
+    `None` if that is unknown: in either run, a scorer's error is all that kept it from passing.
+    """
+    both = old.keys() & new.keys()
+    then, now = ([run[name] for name in both if not run[name].passed] for run in (old, new))
+    if not both or _only_errors(then) or _only_errors(now):
         return None
-    return all(old[name].passed for name in both), all(new[name].passed for name in both)
+    return not then, not now
+
+
+def _only_errors(misses: Sequence[Outcome]) -> bool:
+    """A crash is a miss even where `Allow(error=)` excuses it."""
+    return bool(misses) and all(each.error and not each.crashes for each in misses)
 
 
 def _tally(experiment: Experiment) -> Tally:

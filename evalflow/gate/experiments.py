@@ -1,50 +1,176 @@
-"""Makes the experiment of a run, and merges a partial run's into an older one."""
+"""Builds the next baseline from a run, from a part of one, or from an approval."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
-from evalflow.gate.attempts import Tried, subject_failed
-from evalflow.gate.baseline import Reference
-from evalflow.gate.policy import still_there, still_watched
-from evalflow.gate.traffic import traffic_after
-from evalflow.model.experiment import Experiment, Fingerprints, Outcome
-from evalflow.model.report import Evidence, Verdict
-from evalflow.model.score import Score
+from evalflow.core.experiment import (
+    Approval,
+    Experiment,
+    Fingerprints,
+    Outcome,
+    PastRun,
+    SomeExperiment,
+    StoredMetric,
+    Traffic,
+    absent_pairs,
+    watched_pairs,
+)
+from evalflow.core.fingerprint import differs, fingerprint
+from evalflow.core.report import CaseResult, Verdict
+from evalflow.gate.attempts import only_scorer_failed, subject_failed, tally
+from evalflow.gate.baseline import counts_of, traffic_of
+from evalflow.gate.causes import cause_digests
+from evalflow.gate.policy import WINDOW, still_there, was_fresh
+from evalflow.gate.verdict import Gate
 
 
-def experiment_of(
-    name: str, about: object, run: Collection[Tried], verdict: Verdict, reference: Reference
-) -> Experiment:
-    cleared = {(each.case, each.scorer): each for each in verdict.evidence if not each.confirmed}
-    excused = {scorer: set(summary.excused) for scorer, summary in verdict.scorers.items()}
-    cases: dict[str, dict[str, Outcome]] = {}
-    alike: dict[str, Outcome] = {}  # most are the same plain pass, and each copy takes a kilobyte
-    for tried, result in zip(run, verdict.cases, strict=True):
-        for scorer, score in result.scores.items():
-            if score.status != "skip":
-                error = result.name in excused[scorer] or tried.only_scorer_failed(scorer)
-                outcome = _outcome(tried, scorer, score, error, cleared.get((result.name, scorer)))
-                outcome = alike.setdefault(outcome.model_dump_json(), outcome)
-                cases.setdefault(result.name, {})[scorer] = outcome
-    known = reference.fingerprints
-    fingerprints = known.model_copy(
-        update={"cases": {name: known.cases[name] for name in cases if name in known.cases}}
-    )
+def experiment_of(name: str, about: object, verdict: Verdict, gate: Gate) -> Experiment:
+    """A run that passed by itself keeps its baseline's bars. Any other is stored as it was."""
+    reference, known = gate.reference, gate.reference.fingerprints
+    cases, rule = _outcomes(verdict), fingerprint(gate.limits.pass_rule)
     metrics = {metric: each.stored for metric, each in verdict.metrics.items() if each.stored}
-    scored = [case for case in verdict.cases if case.scored]
     experiment = Experiment(
         name=name,
         about=about,
         cases=cases,
+        counts=counts_of(verdict.cases).model_copy(update={"rule": rule}),
+        causes=cause_digests(verdict.cases),
         metrics=metrics,
-        traffic=traffic_after(scored, reference.baseline) if verdict.fresh else None,
-        fingerprints=fingerprints,
+        traffic=_traffic(verdict, gate) if verdict.fresh else None,
+        fingerprints=known.model_copy(
+            update={"cases": {case: known.cases[case] for case in cases if case in known.cases}}
+        ),
     )
-    return still_watched(
+    if not verdict.passed:
+        experiment = _without_bars(experiment)
+    return merge_baseline(
         reference.baseline, experiment, still_there(reference.scope, verdict.cases)
     )
 
 
-def merged(old: Experiment, part: Experiment) -> Experiment:
+def _outcomes(verdict: Verdict) -> dict[str, dict[str, Outcome]]:
+    cleared = {(each.case, each.scorer) for each in verdict.evidence if not each.confirmed}
+    cases: dict[str, dict[str, Outcome]] = {}
+    alike: dict[str, Outcome] = {}  # most are the same plain pass, and each copy takes a kilobyte
+    excused = {scorer: set(summary.excused) for scorer, summary in verdict.scorers.items()}
+    broke = {scorer: set(summary.broke) for scorer, summary in verdict.scorers.items()}
+    for case in verdict.cases:
+        for scorer, score in case.scores.items():
+            if score.status == "skip":
+                continue
+            summary = verdict.scorers[scorer]
+            limited = summary.allowed_drops < len(verdict.cases) - summary.skip
+            outcome = _outcome(
+                case,
+                scorer,
+                excused=case.name in excused[scorer],
+                watched=(case.name, scorer) in cleared,
+                # Otherwise an allowance for drops could be used again every night.
+                dropped=case.name in broke[scorer] and (limited or score.skipped_by is not None),
+            )
+            outcome = alike.setdefault(outcome.model_dump_json(), outcome)
+            cases.setdefault(case.name, {})[scorer] = outcome
+    return cases
+
+
+def _outcome(
+    case: CaseResult, scorer: str, *, excused: bool, watched: bool, dropped: bool
+) -> Outcome:
+    score = case.scores[scorer]
+    passes, attempts = tally(attempt.scores[scorer] for attempt in case.attempts)
+    return Outcome(
+        passed=score.passed,
+        value=round(score.value or 0.0, 3),
+        probabilities={key: round(p, 3) for key, p in (score.probabilities or {}).items()} or None,
+        confidence=None if score.confidence is None else round(score.confidence, 3),
+        attempts=attempts,
+        passes=passes if attempts > 1 else None,
+        crashes=sum(map(subject_failed, case.attempts)),
+        error=excused or only_scorer_failed(case.attempts, scorer),
+        watched=watched,
+        dropped=dropped,
+    )
+
+
+def _traffic(verdict: Verdict, gate: Gate) -> Traffic:
+    """Each run hands on the earlier pass rates, so that they count after their runs expire."""
+    baseline = gate.reference.baseline
+    own = counts_of([case for case in verdict.cases if case.name not in gate.reference.known_cases])
+    earlier = Traffic(recent=[], first=[], first_checked=own.checked)
+    if baseline is not None:
+        earlier = traffic_of(baseline, gate.limits.pass_rule)
+    return _with_run(earlier, (own.passed, own.scored))
+
+
+def _with_run(traffic: Traffic, run: tuple[int, int]) -> Traffic:
+    """`run` is the passes and cases of one more run of new cases."""
+    return Traffic(
+        recent=[run, *traffic.recent][:WINDOW],
+        first=[*traffic.first, run][:WINDOW],
+        first_checked=traffic.first_checked,
+    )
+
+
+def merge_baseline(
+    old: Experiment | None, new: SomeExperiment, ran: Iterable[str]
+) -> SomeExperiment:
+    """Build the next baseline from `new`, whose run shows that the cases in `ran` still exist.
+
+    A case that passed in `old` and was skipped, missing or hit by a scorer's error this time keeps
+    its pass, so a later failure is still a drop.
+    """
+    if old is None:
+        return new
+    present, scorers = set(ran), new.fingerprints.scorers if new.fingerprints else {}
+    cases = dict(new.cases)
+    skipped: dict[str, list[str]] = {}
+    missing: dict[str, list[str]] = {}
+    for case, scorer in dict.fromkeys([*watched_pairs(old), *absent_pairs(new)]):
+        outcome = cases.get(case, {}).get(scorer)
+        if case not in present and was_fresh(old) and was_fresh(new):
+            continue  # the cases were new twice in a row, so they will not come back
+        if outcome is None:
+            there = case in present and (scorer in scorers or not scorers)
+            (skipped if there else missing).setdefault(case, []).append(scorer)
+        elif outcome.error and not outcome.watched:
+            cases[case] = cases[case] | {scorer: outcome.model_copy(update={"watched": True})}
+    metrics = {
+        name: _metric_after(each, new.metrics.get(name), fresh=was_fresh(new))
+        for name, each in old.metrics.items()
+    }
+    return new.model_copy(
+        update={
+            "cases": cases,
+            "skipped": skipped,
+            "missing": missing,
+            "metrics": new.metrics | metrics,
+            "traffic": _traffic_after(old, new),
+        }
+    )
+
+
+def _traffic_after(old: Experiment, new: Experiment) -> Traffic | None:
+    """The earlier rates outlast a run on the same cases, and one that had another baseline."""
+    if old.traffic is None:
+        return new.traffic
+    if new.traffic and was_fresh(new):
+        return _with_run(traffic_of(old, None), new.traffic.recent[0])
+    return old.traffic.model_copy(update={"carried": True})
+
+
+def _metric_after(old: StoredMetric, new: StoredMetric | None, *, fresh: bool) -> StoredMetric:
+    """A case that is missing or ended in an error keeps what was last observed of it."""
+    if new is None:
+        return old.model_copy(update={"carried": True})
+    if fresh or new.custom or old.custom or differs(old.key, new.key):
+        return new
+    observed = new.cases.keys() - new.errors
+    unobserved = old.cases.keys() - observed - set(old.errors)
+    cases = new.cases | {case: seen for case, seen in old.cases.items() if case in unobserved}
+    errors = [case for case in new.errors if case not in unobserved]
+    return new.model_copy(update={"cases": cases, "errors": errors})
+
+
+def merge_part(old: Experiment, part: Experiment) -> Experiment:
     """`old` with the outcomes of a partial run written over it."""
     cases = dict(old.cases)
     for case, outcomes in part.cases.items():
@@ -57,25 +183,53 @@ def merged(old: Experiment, part: Experiment) -> Experiment:
         judges=now.judges | before.judges,
     )
     metrics = part.metrics | old.metrics  # a part's are of some cases only
-    kept = {"cases": cases, "metrics": metrics, "traffic": None}
-    both = part.model_copy(update={**kept, "fingerprints": fingerprints})
-    both = still_watched(old, both, [*cases, *old.skipped, *part.skipped])
+    kept = {"cases": cases, "counts": old.counts, "metrics": metrics, "traffic": None}
+    causes = sorted({*old.causes, *part.causes})
+    both = part.model_copy(update={**kept, "causes": causes, "fingerprints": fingerprints})
+    both = merge_baseline(old, both, [*cases, *old.skipped, *part.skipped])
     return both.model_copy(update={"traffic": old.traffic})
 
 
-def _outcome(
-    tried: Tried, scorer: str, score: Score, error: bool, cleared: Evidence | None
-) -> Outcome:
-    passes, attempts = tried.tally(scorer)
-    return Outcome(
-        passed=score.passed,
-        value=round(score.value or 0.0, 3),
-        probabilities={key: round(p, 3) for key, p in (score.probabilities or {}).items()} or None,
-        confidence=None if score.confidence is None else round(score.confidence, 3),
-        attempts=attempts,
-        passes=passes if attempts > 1 else None,
-        crashes=sum(map(subject_failed, tried.attempts)),
-        error=error,
-        watched=cleared is not None,
-        streak=cleared.streak if cleared else 0,
+def as_approved(past: PastRun, approval: Approval) -> PastRun:
+    """An approval accepts the run's misses and what it lacks, and makes it the new normal."""
+    traffic = None
+    if past.traffic and was_fresh(past):
+        own, checked = past.traffic.recent[:1], past.counts.checked if past.counts else {}
+        traffic = Traffic(recent=own, first=own, first_checked=checked)
+    past = _without_bars(past)
+    return past.model_copy(
+        update={
+            "run": past.run.model_copy(update={"approved": True, "approval": approval}),
+            "metrics": {name: each for name, each in past.metrics.items() if not each.carried},
+            "traffic": traffic,
+            "missing": {},
+            "origin": {},
+            "last_green": None,
+            "never_green": False,
+        }
     )
+
+
+def at_face_value(experiment: Experiment) -> Experiment:
+    """Only what the run itself showed, since a watched miss would be a drop against itself."""
+    plain = _unmarked(_without_bars(experiment), "watched")
+    return plain.model_copy(update={"skipped": {}, "missing": {}})
+
+
+def _without_bars(experiment: SomeExperiment) -> SomeExperiment:
+    """Without the earlier values and passes that its own results fell short of."""
+    bare = {"held": None, "first": None}
+    metrics = {name: each.model_copy(update=bare) for name, each in experiment.metrics.items()}
+    return _unmarked(experiment, "dropped").model_copy(update={"metrics": metrics})
+
+
+def _unmarked(experiment: SomeExperiment, cleared: str) -> SomeExperiment:
+    """The experiment with the mark named `cleared` taken off every outcome."""
+    cases = {
+        case: {
+            scorer: each.model_copy(update={cleared: False}) if getattr(each, cleared) else each
+            for scorer, each in outcomes.items()
+        }
+        for case, outcomes in experiment.cases.items()
+    }
+    return experiment.model_copy(update={"cases": cases})

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import NamedTuple
 
-from evalflow.common.errors import ConfigError
-from evalflow.gate.metrics import PlannedMetric
-from evalflow.model.case import Case
-from evalflow.model.score import Score
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.score import Score
+from evalflow.gate.measures import Measure, MeasureContext
 
 PassRule = Callable[[Case, Mapping[str, Score]], bool]
 
@@ -21,16 +23,17 @@ _PERCENTAGE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*")
 class Allow:
     """How many cases may go wrong on one scorer before the run fails.
 
-    Each is a count, a share of the scored cases such as "5%", rounded down, or "any".
+    Each is a count, a share of the scored cases such as "5%", rounded down, or "any". In a run
+    of only some cases, a count shrinks with their share.
 
     Args:
         miss: How many cases may not pass.
         drop: How many cases that passed in the baseline may miss now.
         error: How many cases may end in an error of the subject, scorer or judge. They then
-            count neither as misses nor as drops, also under `strict`. If there are more, all count.
+            count neither as misses nor as drops. If there are more, all count.
 
     Example:
-        `Evaluation(..., allow={"polite": Allow(miss=2, error=1)})`
+        `Evaluation(..., allow={"polite": Allow(miss=2), "*": Allow(error="2%")})`
     """
 
     miss: int | str = 0
@@ -54,35 +57,92 @@ def percentage(value: object) -> float | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
-    """Each of the methods gives a scorer's allowance, when it scored so many cases."""
+class Metric:
+    """A number about a whole run, with its limits. The functions in `evalflow.metrics` make one.
 
+    Attributes:
+        measure: What is measured. Its type is not public.
+        where: The filters that select its cases.
+        at_least: The least value that passes.
+        at_most: The greatest value that passes.
+        max_fall: How far it may fall from the baseline.
+        max_rise: How far it may rise from the baseline.
+    """
+
+    measure: Measure
+    where: tuple[str, ...] = ()
+    at_least: float | None = None
+    at_most: float | None = None
+    max_fall: float | str | None = None
+    max_rise: float | str | None = None
+
+    @property
+    def limits(self) -> dict[str, float | str]:
+        """The limits that are set, by name."""
+        names = ("at_least", "at_most", "max_fall", "max_rise")
+        return {name: limit for name in names if (limit := getattr(self, name)) is not None}
+
+    @property
+    def relative_limits(self) -> dict[int, float | str]:
+        """`max_fall` under -1 and `max_rise` under 1, where they are set."""
+        limits = {-1: self.max_fall, 1: self.max_rise}
+        return {sign: limit for sign, limit in limits.items() if limit is not None}
+
+
+@dataclass(frozen=True)
+class PlannedMetric:
+    metric: Metric
+    cases: Collection[str]
+    """The names of those that `where` selects."""
+    context: MeasureContext
+
+    def __fingerprint__(self) -> object:
+        return self.metric
+
+
+class Allowed(NamedTuple):
+    """An `Allow`, as numbers of cases in one run."""
+
+    misses: int | None
+    """`None` where there is no limit, as when the threshold stands in for one."""
+    drops: int
+    errors: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
     allow: Mapping[str, Allow] = field(default_factory=dict)
     threshold: float | None = None
     pass_rule: PassRule | None = None
     confirm: int = 0
-    strict: bool = False
+    strict: bool = True
     metrics: Mapping[str, PlannedMetric] = field(default_factory=dict)
+    optional: Collection[str] = ()
+    """Scorers that evalflow chose itself, and that may skip every case."""
 
-    def misses(self, scorer: str, cases: int) -> int | None:
-        """`None` where there is no limit, as when the threshold stands in for one."""
-        allow = self.allow.get(scorer)
-        if allow is not None and (allow.miss or allow.drop or not allow.error):
-            return None if allow.miss == ANY else _of(allow.miss, cases)
-        return 0 if self.threshold is None else None
+    @property
+    def may_rerun(self) -> bool:
+        """Whether any of them can ask for extra attempts."""
+        return bool(self.confirm) or any(x.metric.relative_limits for x in self.metrics.values())
 
-    def drops(self, scorer: str, cases: int) -> int:
-        return _of(self.allow.get(scorer, Allow()).drop, cases)
+    def written(self, scorer: str) -> Allow:
+        """A scorer's allowance, with `miss="any"` where the threshold stands in for that limit."""
+        allow = self.allow.get(scorer, Allow())
+        names_misses = scorer in self.allow and (allow.miss or allow.drop or not allow.error)
+        return allow if names_misses or self.threshold is None else replace(allow, miss=ANY)
 
-    def errors(self, scorer: str, cases: int) -> int:
-        return _of(self.allow.get(scorer, Allow()).error, cases)
+    def allowed(self, scorer: str, cases: int, share_run: Fraction) -> Allowed:
+        """`cases` were scored, in a run that has this share of the evaluation's."""
 
+        def number(allowance: int | str) -> int:
+            if isinstance(allowance, int):
+                return math.floor(allowance * share_run)
+            share = percentage(allowance)
+            return cases if share is None else math.floor(share * cases / 100 + 1e-9)
 
-def _of(allowance: int | str, cases: int) -> int:
-    if isinstance(allowance, int):
-        return allowance
-    share = percentage(allowance)
-    return cases if share is None else math.floor(share * cases / 100 + 1e-9)
+        allow = self.written(scorer)
+        misses = None if allow.miss == ANY else number(allow.miss)
+        return Allowed(misses, number(allow.drop), number(allow.error))
 
 
 def no_miss(case: Case, scores: Mapping[str, Score]) -> bool:

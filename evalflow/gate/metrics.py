@@ -1,358 +1,278 @@
-"""Computes a run's metrics, and applies their limits. docs/metrics.md explains the method."""
+"""The rule for metrics: computes each one, and applies its limits."""
 
-import math
 import random
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, product
-from statistics import NormalDist, stdev
-from typing import NamedTuple
+from functools import cached_property, partial
+from itertools import chain
+from statistics import pstdev
+from typing import Literal
 
-from evalflow.common.fingerprint import fingerprint
-from evalflow.common.values import count
+from evalflow.core.experiment import StoredMetric
+from evalflow.core.fingerprint import differs, fingerprint
+from evalflow.core.report import Breach, MetricResult
+from evalflow.core.values import count
+from evalflow.gate.attempts import CaseAttempts
+from evalflow.gate.changes import RECURRENCES, Bar, ByCase, Change, bars
+from evalflow.gate.limits import Metric, PlannedMetric
 from evalflow.gate.measures import (
     CannotCompute,
     Classification,
     Custom,
-    Measure,
+    LeftOut,
     Observations,
-    Setting,
     percentile,
+    ranked,
 )
+from evalflow.gate.rules import Findings, Rule, RunResults, ask_for
 from evalflow.gate.statistics import wilson
-from evalflow.model.case import Case
-from evalflow.model.experiment import StoredMetric
-from evalflow.model.report import Breach, CaseResult, MetricResult
 
-# The chance that noise breaks any of a run's limits against the baseline.
-_ALPHA = 0.04
-_SHUFFLES = 2_000
-_MOST_ENUMERATED = 10
-_RESAMPLED_CASES = 200_000
+# The rest of the rule's chance of a false alarm is for the further rounds.
+_FIRST_LOOK = 0.5
+# An interval takes between so many samples, fewer where there are many cases.
+_RESAMPLES, _RESAMPLED_CASES = (100, 400), 200_000
 _CASES_NAMED = 10
 _MOST_CLASSES = 30
 
-
-@dataclass(frozen=True, kw_only=True)
-class Metric:
-    """A number about a whole run, with its limits. The functions in `evalflow.metrics` make one.
-
-    Attributes:
-        measure: What is measured. Its type is not public.
-        where: The filters that select its cases.
-        at_least: The least value that passes.
-        at_most: The greatest value that passes.
-        max_fall: How far it may fall from the baseline.
-        max_rise: How far it may rise from the baseline.
-    """
-
-    measure: Measure
-    where: tuple[str, ...] = ()
-    at_least: float | None = None
-    at_most: float | None = None
-    max_fall: float | str | None = None
-    max_rise: float | str | None = None
-
-    @property
-    def limits(self) -> dict[str, float | str]:
-        """The limits that are set, by name."""
-        names = ("at_least", "at_most", "max_fall", "max_rise")
-        return {name: limit for name in names if (limit := getattr(self, name)) is not None}
+_Kind = Literal["metric", "no-verdict", "no-baseline"]
 
 
-@dataclass(frozen=True)
-class PlannedMetric:
-    metric: Metric
-    cases: Collection[str]
-    """The names of those that `where` selects."""
-    setting: Setting
-
-    def __fingerprint__(self) -> object:
-        return self.metric
-
-
-class Assessment(NamedTuple):
-    result: MetricResult
-    breaches: list[Breach]
-    warnings: list[str]
-
-
-def assess(
-    metrics: Mapping[str, PlannedMetric],
-    cases: Sequence[tuple[Case, CaseResult]],
-    baseline: Mapping[str, StoredMetric],
-    *,
-    paired: bool = True,
-) -> dict[str, Assessment]:
-    """`paired` is false if the baseline has other cases, drawn in the same way."""
-    tests = sum(name[:3] == "max" for each in metrics.values() for name in each.metric.limits)
-    alpha, found = _ALPHA / max(tests, 1), {}
-    for name, planned in metrics.items():
-        chosen = [pair for pair in cases if pair[1].name in planned.cases]
+def _apply(results: RunResults, alpha: float, found: Findings) -> None:
+    share = alpha * _FIRST_LOOK / max(_relative_limits(results), 1)
+    for name, planned in results.limits.metrics.items():
+        metric = planned.metric
         try:
-            found[name] = _Assessor(name, planned, chosen, baseline.get(name), alpha).assess(paired)
+            _Assessment(name, planned, results, share).add_to(found)
         except CannotCompute as why:
-            found[name] = _uncomputed(name, planned.metric, str(why))
-    return found
+            said = f"{name} cannot be computed: {why}"
+            gated = bool(metric.limits) and not isinstance(why, LeftOut)
+            if gated:
+                found.breaches.append(Breach(kind="no-verdict", metric=name, message=said))
+            else:
+                found.warnings.append(f"{said}.")
+            found.metrics[name] = partial(_uncomputed, metric, str(why), gated)
 
 
-def _uncomputed(name: str, metric: Metric, why: str) -> Assessment:
-    said, limits = f"{name} cannot be computed: {why}", metric.limits
-    result = MetricResult(
-        passed=False if limits else None, unit=metric.measure.unit, limits=limits, error=why
-    )
-    if limits:
-        return Assessment(result, [Breach(kind="no-verdict", metric=name, message=said)], [])
-    return Assessment(result, [], [f"{said}."])
+def _relative_limits(results: RunResults) -> int:
+    return sum(len(each.metric.relative_limits) for each in results.limits.metrics.values())
 
 
-class _Assessor:
+def _can_run_again(results: RunResults) -> bool:
+    """New cases could, but that would not show whether they are harder than the baseline's."""
+    return results.reference.scope.can_run_again and not (results.fresh or results.stopped)
+
+
+RULE = Rule(_apply, lambda results: bool(_relative_limits(results)) and _can_run_again(results))
+
+
+def _uncomputed(metric: Metric, why: str, gated: bool) -> MetricResult:
+    passed = False if gated else None
+    return MetricResult(passed=passed, unit=metric.measure.unit, limits=metric.limits, error=why)
+
+
+class _Assessment:
+    """One metric in one run."""
+
     def __init__(
-        self,
-        name: str,
-        planned: PlannedMetric,
-        cases: Sequence[tuple[Case, CaseResult]],
-        old: StoredMetric | None,
-        alpha: float,
+        self, name: str, planned: PlannedMetric, results: RunResults, alpha: float
     ) -> None:
-        self._name, self._metric, self._alpha = name, planned.metric, alpha
-        measure = self._measure = planned.metric.measure
-        self._key = fingerprint([measure, planned.metric.where])
-        self._old = (old.held or old) if old and old.key == self._key else None
-        self._seen = measure.observe(cases, planned.setting)
-        self._errors = [r.name for _, r in cases if r.name in self._seen and measure.errored(r)]
-        self._warnings: list[str] = []
+        self._name, self._planned, self._results, self._alpha = name, planned, results, alpha
+        metric = self._metric = planned.metric
+        measure = self._measure = metric.measure
+        self._cases = {
+            case.name: (tried, case)
+            for tried, case in zip(results.run, results.cases, strict=True)
+            if case.name in planned.cases
+            # A fault of the harness that was forgiven leaves no output to measure.
+            and not any(each.harness_fault and each.error is None for each in tried.attempts)
+        }
+        pairs = [(tried.case, case) for tried, case in self._cases.values()]
+        self._seen = measure.observe(pairs, planned.context)
         if not self._seen:
             raise CannotCompute("it applies to no case in this run")
-        self._value = measure.value(list(self._seen.values()))
         if isinstance(measure, Classification) and measure.label and measure.kind != "precision":
             expected = (observations[0][0] for observations in self._seen.values())
             if measure.label not in expected:
                 raise CannotCompute(f"no case in this run expects {measure.label!r}")
+        self._errors = [c.name for _, c in pairs if c.name in self._seen and measure.errored(c)]
+        self._value = measure.of(self._seen)
+        self._key = fingerprint([type(measure).__name__, vars(measure), metric.where])
+        baseline = results.reference.baseline
+        old = baseline.metrics.get(name) if baseline else None
+        self._old = (
+            old if old and not differs(old.key, self._key) and measure.can_read(old) else None
+        )
+        self._rounds: dict[int, ByCase] = {}
 
-    def assess(self, paired: bool) -> Assessment:
-        metric, measure = self._metric, self._measure
-        helped = (
-            ("at_most", "max_rise")
-            if measure.errors_make_it == "lower"
-            else ("at_least", "max_fall")
-        )
-        breaches = [*self._absolute(), *self._against_baseline(paired)]
-        # Where every case has an error, there is no result to take the worst from.
-        at_stake = metric.limits if len(self._errors) == len(self._seen) else helped
-        if self._errors and not breaches and any(name in metric.limits for name in at_stake):
-            errors = count(len(self._errors), "case")
-            raise CannotCompute(f"{errors} ended in an error, which could be what keeps its limit")
-        custom = isinstance(measure, Custom)
-        stored = StoredMetric(
-            key=self._key,
-            value=round(self._value, 6),
-            spread=round(_spread(self._resamples), 6) if custom else None,
-            cases={case: [] for case in self._seen} | self._own_values() if custom else self._seen,
-            errors=self._errors,
-        )
-        result = MetricResult(
-            value=self._value,
-            interval=self._interval(),
-            baseline=self._old.value if self._old else None,
-            passed=not breaches if metric.limits else None,
-            unit=measure.unit,
-            limits=metric.limits,
-            errors=len(self._errors),
-            confusion=self._confusion() if isinstance(measure, Classification) else None,
-            stored=stored,
-        )
-        return Assessment(result, breaches, self._warnings)
+    def add_to(self, found: Findings) -> None:
+        own = Findings(breaches=list(self._absolute()))
+        changes = list(self._changes(own))
+        over = [change for change in changes if change.is_over(change.after)]
+        for sign in self._metric.relative_limits:
+            self._decide([change for change in over if change.sign == sign], own)
+        if self._metric.relative_limits and not (changes or own.breaches):
+            said = f"{self._name} has no baseline on these cases, so its change is not gated."
+            own.warnings.append(said)
+        if not own.breaches:
+            self._refuse_if_errors_keep_a_limit()
+
+        found.breaches += own.breaches
+        found.unsettled += own.unsettled
+        found.warnings += own.warnings
+        ask_for(found.follow_ups, own.follow_ups, self._measure.scorers(self._results.scorers))
+        passed = not (own.breaches or own.unsettled) if self._metric.limits else None
+        found.metrics[self._name] = partial(self._result, passed, bool(over))
+        if self._metric.relative_limits and _can_run_again(self._results):
+            found.sensitivity.append(self._sensitivity)
 
     def _absolute(self) -> Iterator[Breach]:
         least, most, value = self._metric.at_least, self._metric.at_most, round(self._value, 9)
         if least is not None and value < least:
-            yield self._breach(f"{value:.4g} is under {least:g}", self._moved_alone(-1))
+            yield self._breach(f"{value:.4g} is under {least:g}", self._pulling(-1))
         if most is not None and value > most:
-            yield self._breach(f"{value:.4g} is over {most:g}", self._moved_alone(1))
+            yield self._breach(f"{value:.4g} is over {most:g}", self._pulling(1))
 
-    def _against_baseline(self, paired: bool) -> Iterator[Breach]:
-        limits = {-1: self._metric.max_fall, 1: self._metric.max_rise}
-        if all(limit is None for limit in limits.values()):
-            return
-        old = self._old
-        sound = _without(old.cases, old.errors) if old else {}
-        shared = [case for case in self._seen if case in sound]
-        if old is None or not (shared if paired else sound):
-            self._warnings.append(
-                f"{self._name} has no baseline on these cases, so its change is not gated."
-            )
-            return
-        if paired:
-            views = [({c: sound[c] for c in shared}, {c: self._seen[c] for c in shared})]
-            if isinstance(self._measure, Custom) and (lacking := len(sound) - len(shared)):
-                self._warnings.append(
-                    f"{self._name} is compared with a value that includes "
-                    f"{count(lacking, 'case')} that this run lacks. If that is meant, approve it."
-                )
-        else:
-            views = [(old.cases, self._seen)]
+    def _changes(self, found: Findings) -> Iterator[Change]:
+        again = self._observed_again if _can_run_again(self._results) else None
+        for bar in bars(self._old, self._alpha) if self._old else ():
+            for sign, limit in self._metric.relative_limits.items():
+                for then, now in self._comparable(bar, found):
+                    yield Change(
+                        measure=self._measure,
+                        bar=bar,
+                        then=then,
+                        now=now,
+                        sign=sign,
+                        limit=limit,
+                        again=again,
+                    )
+
+    def _comparable(self, bar: Bar, found: Findings) -> Iterator[tuple[ByCase, ByCase]]:
+        """The cases on which to compare the bar and this run, in each way that makes sense."""
+        old, seen = bar.stored, self._seen
+        sound = _without(old.cases, old.errors)
+        if self._results.fresh:
+            yield old.cases, seen
             # What stands in for the baseline's errors could hide a change in the other cases.
-            if old.errors and (answered := _without(self._seen, self._errors)):
-                views.append((sound, answered))
-        alpha = self._alpha / len(views)
-        for sign, limit in limits.items():
-            changes = (self._change(old, *view, sign, limit, paired) for view in views)
-            if (found := min(filter(None, changes), default=None)) is None:
+            if old.errors and sound and (answered := _without(seen, self._errors)):
+                yield sound, answered
+        elif old.custom and (lacking := len(sound.keys() - seen.keys())):
+            said = (
+                f"{self._name}: its earlier value is of {count(lacking, 'case')} that this run "
+                "lacks, so the two cannot be compared. If they are gone for good, approve the run"
+            )
+            if not any(breach.kind == "no-baseline" for breach in found.breaches):
+                found.breaches.append(Breach(kind="no-baseline", metric=self._name, message=said))
+        elif shared := [case for case in seen if case in sound]:
+            yield {case: sound[case] for case in shared}, {case: seen[case] for case in shared}
+
+    def _decide(self, changes: Sequence[Change], found: Findings) -> None:
+        """`changes` are those in one direction that are over the limit."""
+        cleared = []
+        for change in changes:
+            kind, why, due = change.decide()
+            said = ", ".join(filter(None, [change.in_words(), why]))
+            if kind == "noise":
+                cleared.append(f"{self._name} {said}. It keeps its earlier baseline.")
                 continue
-            chance, said = found
-            if chance <= alpha:
-                moved = self._moved_since(old, shared, sign) if paired else self._moved_alone(sign)
-                yield self._breach(said, moved)
+            moved = self._pulling(change.sign) if self._results.fresh else change.movers
+            if kind == "open":
+                ask_for(found.follow_ups, due, [])
+                found.unsettled.append(self._breach(said, moved, "no-verdict"))
             else:
-                self._warnings.append(
-                    f"{self._name} {said}, but that could be noise (p = {chance:.2g}, "
-                    f"bar {alpha:.2g})."
-                )
+                breach = self._breach(said, moved, "metric" if kind == "real" else "no-baseline")
+                found.breaches.append(breach)
+            return
+        found.warnings += cleared[:1]
 
-    def _change(
-        self,
-        old: StoredMetric,
-        then: Mapping[str, Observations],
-        seen: Mapping[str, Observations],
-        sign: int,
-        limit: float | str | None,
-        paired: bool,
-    ) -> tuple[float, str] | None:
-        """A change that is over the limit: the chance that noise gave it, and its description."""
-        if limit is None:
-            return None
-        custom = isinstance(self._measure, Custom)
-        earlier, later = list(then.values()), list(seen.values())
-        if custom:
-            before, now = old.value, round(self._measure.value(later), 6)
-        elif paired:
-            before, now = self._measure.value(earlier), self._measure.value(later)
-        else:
-            before, now = self._scaled(earlier), self._scaled(later)
-        room = float(limit[:-1]) / 100 * abs(before) if isinstance(limit, str) else limit
-        if (change := sign * (now - before)) <= room + 1e-9:
-            return None
-        if custom:
-            values = self._resamples if len(seen) == len(self._seen) else self._resampled(later)
-            chance = _normal_chance(change, math.hypot(old.spread or 0, _spread(values)))
-        elif not paired:
-            chance = self._unpaired_chance(earlier, later, sign, change)
-        elif 0.5 ** len(later) > self._alpha:
-            chance = 0.0  # no result of so few cases is significant, so the limit decides alone
-        else:
-            chance = self._chance(list(zip(earlier, later, strict=True)), sign, change)
-        moved = "rose" if sign > 0 else "fell"
-        return chance, f"{moved} from {before:.4g} to {now:.4g}, by more than {limit}"
+    def _observed_again(self, case: str, number: int) -> Observations | None:
+        if number not in self._rounds:
+            self._rounds[number] = self._observe_round(number)
+        return self._rounds[number].get(case)
 
-    def _breach(self, said: str, cases: list[str]) -> Breach:
+    def _observe_round(self, number: int) -> ByCase:
+        """A round has as many attempts at a case as the run had."""
+        results, needed = self._results, self._measure.scorers(self._results.scorers)
+        pairs = []
+        for tried, case in self._cases.values():
+            usable = [each for each in tried.extra if all(name in each.scores for name in needed)]
+            size = len(tried.attempts)
+            if len(attempts := usable[number * size : (number + 1) * size]) < size:
+                continue
+            if len(needed) == len(results.scorers):
+                case = results.result_of(CaseAttempts(tried.case, attempts))
+            pairs.append((tried.case, case.model_copy(update={"attempts": attempts})))
+        # A case that gave nothing to observe this time has cleared nothing.
+        first = {case.name: self._seen[case.name] for _, case in pairs if case.name in self._seen}
+        return first | self._measure.observe(pairs, self._planned.context)
+
+    def _refuse_if_errors_keep_a_limit(self) -> None:
+        lower = self._measure.errors_make_it == "lower"
+        helped = ("at_most", "max_rise") if lower else ("at_least", "max_fall")
+        # Where every case has an error, there is no result to take the worst from.
+        at_stake = self._metric.limits if len(self._errors) == len(self._seen) else helped
+        if self._errors and any(name in self._metric.limits for name in at_stake):
+            errors = count(len(self._errors), "case")
+            raise CannotCompute(f"{errors} ended in an error, which could be what keeps its limit")
+
+    def _pulling(self, sign: int) -> list[str]:
+        return ranked(self._measure.pulls(self._seen, sign)) or list(self._seen)
+
+    def _breach(self, said: str, cases: Sequence[str], kind: _Kind = "metric") -> Breach:
         errors = f" ({count(len(self._errors), 'case')} with an error)" if self._errors else ""
-        message = f"{self._name}: {said}{errors}"
-        return Breach(kind="metric", metric=self._name, message=message, cases=cases[:_CASES_NAMED])
+        message, named = f"{self._name}: {said}{errors}", list(cases[:_CASES_NAMED])
+        return Breach(kind=kind, metric=self._name, message=message, cases=named)
 
-    def _chance(
-        self, pairs: list[tuple[Observations, Observations]], sign: int, change: float
-    ) -> float:
-        """If nothing changed, each case's two results could as well have been swapped."""
-        same = [pair for pair in pairs if pair[0] == pair[1]]
-        moved = [pair for pair in pairs if pair[0] != pair[1]]
-
-        def as_large(swaps: Sequence[object]) -> bool:
-            swapped = [
-                (b, a) if swap else (a, b) for (a, b), swap in zip(moved, swaps, strict=True)
-            ]
-            before, now = map(self._measure.value, zip(*same, *swapped, strict=True))
-            return sign * (now - before) >= change - 1e-12
-
-        if len(moved) <= _MOST_ENUMERATED:
-            return sum(map(as_large, product((0, 1), repeat=len(moved)))) / 2.0 ** len(moved)
-        return self._sampled_chance(
-            lambda rng: as_large([rng.getrandbits(1) for _ in moved]), len(pairs)
+    def _sensitivity(self) -> str:
+        cases = sum(map(self._measure.can_move, self._seen.values()))
+        return (
+            f"{self._name} rests on {count(cases, 'case')}. Against a baseline, it can detect a "
+            f"change that comes back in {RECURRENCES} rounds in a row; it cannot detect one that "
+            "comes and goes in a few cases."
         )
 
-    def _unpaired_chance(
-        self, earlier: list[Observations], later: list[Observations], sign: int, change: float
-    ) -> float:
-        """If nothing changed, any of the cases could as well have come up in this run."""
-        cases, size = [*later, *earlier], len(later)
-
-        def as_large(rng: random.Random) -> bool:
-            rng.shuffle(cases)
-            now, before = self._scaled(cases[:size]), self._scaled(cases[size:])
-            return sign * (now - before) >= change - 1e-12
-
-        return self._sampled_chance(as_large, len(cases))
-
-    def _scaled(self, cases: Sequence[Observations]) -> float:
-        """The value, with a total cost scaled to this run's number of cases."""
-        is_total = self._measure.unit == "dollars"
-        return self._measure.value(cases) * (len(self._seen) / len(cases) if is_total else 1)
-
-    def _sampled_chance(self, as_large: Callable[[random.Random], bool], cases: int) -> float:
-        rng, hits = random.Random(0), 1
-        shuffles = max(_RESAMPLED_CASES // cases, math.ceil(10 / self._alpha))
-        shuffles = min(shuffles, _SHUFFLES)
-        for done in range(1, shuffles + 1):
-            hits += as_large(rng)
-            if hits > self._alpha * (shuffles + 1):  # it can no longer be significant
-                return hits / (done + 1)
-        return hits / (shuffles + 1)
-
-    def _own_values(self) -> dict[str, Observations]:
-        """The metric on each case alone, where it has a value there."""
-        values = {}
-        for case, observations in self._seen.items():
-            with suppress(CannotCompute):
-                values[case] = [round(self._measure.value([observations]), 6)]
-        return values or {case: [0.0] for case in self._seen}
-
-    def _moved_alone(self, sign: int) -> list[str]:
-        """The cases that pull the number furthest in the direction of `sign`."""
-        if isinstance(self._measure, Classification):
-            return self._by_effect(
-                {case: _corrected(seen) for case, seen in self._seen.items()}, sign
-            )
-        typical = self._value / len(self._seen) if self._measure.unit == "dollars" else self._value
-        own = self._own_values()
-        return _largest({case: sign * (value - typical) for case, [value] in own.items()})
-
-    def _moved_since(self, old: StoredMetric, shared: Sequence[str], sign: int) -> list[str]:
-        if isinstance(self._measure, Classification):
-            return self._by_effect({case: old.cases[case] for case in shared}, sign)
-        custom, own = isinstance(self._measure, Custom), self._own_values()
-        before = {
-            case: old.cases[case][0] if custom else self._measure.value([old.cases[case]])
-            for case in shared
-            if old.cases[case] and case in own
-        }
-        return _largest({case: sign * (own[case][0] - value) for case, value in before.items()})
-
-    def _by_effect(self, others: Mapping[str, Observations], sign: int) -> list[str]:
-        """Ranks cases by how far the number would move back if each had its other result."""
-        effects: dict[str, float] = {}
-        by_change: dict[str, float] = {}  # cases that changed in the same way have the same effect
-        for case, other in others.items():
-            if other != self._seen[case] and len(by_change) < _MOST_CLASSES**2:
-                if (change := repr([self._seen[case], other])) not in by_change:
-                    undone = self._measure.value(list((self._seen | {case: other}).values()))
-                    by_change[change] = sign * (self._value - undone)
-                effects[case] = by_change[change]
-        return _largest(effects)
+    def _result(self, passed: bool | None, over: bool) -> MetricResult:
+        measure, old = self._measure, self._old
+        return MetricResult(
+            value=self._value,
+            interval=self._interval(),
+            baseline=(old.held or old).value if old else None,
+            passed=passed,
+            unit=measure.unit,
+            limits=self._metric.limits,
+            errors=len(self._errors),
+            confusion=self._confusion() if isinstance(measure, Classification) else None,
+            stored=self._with_bars(over),
+        )
 
     @cached_property
-    def _resamples(self) -> list[float]:
-        return self._resampled(list(self._seen.values()))
+    def _stored(self) -> StoredMetric:
+        measure, cases, spread = self._measure, self._seen, None
+        if isinstance(measure, Custom):
+            cases = {case: measure.alone(seen) for case, seen in cases.items()}
+            spread = round(pstdev(self._resamples or [0]), 6)
+        value, errors = round(self._value, 9), self._errors
+        return StoredMetric(key=self._key, value=value, cases=cases, errors=errors, spread=spread)
 
-    def _resampled(self, cases: Sequence[Observations]) -> list[float]:
-        """The metric on samples of the cases, drawn with replacement."""
-        rng, values = random.Random(0), []
-        for _ in range(max(100, min(_RESAMPLED_CASES // len(cases), 400))):
-            with suppress(CannotCompute):
-                values.append(self._measure.value(rng.choices(cases, k=len(cases))))
-        return values
+    def _with_bars(self, over: bool) -> StoredMetric:
+        """What the next run is held against. A value that is `over` its limit is not."""
+        old = self._old
+        if old is None or not self._metric.relative_limits:
+            return self._stored
+        held = self._with_new_cases(old.held or old) if over else None
+        first = self._with_new_cases(old.first or old.held or old)
+        return self._stored.model_copy(update={"held": held, "first": first})
+
+    def _with_new_cases(self, bar: StoredMetric) -> StoredMetric:
+        """A case that the bar has no result for gets this one."""
+        bare = bar.model_copy(update={"held": None, "first": None, "carried": False})
+        if bar.custom or self._results.fresh:
+            return bare
+        answered = _without(self._seen, self._errors)
+        cases = bar.cases | answered | _without(bar.cases, bar.errors)
+        errors = [case for case in bar.errors if case not in answered]
+        return bare.model_copy(update={"cases": cases, "errors": errors})
 
     def _interval(self) -> tuple[float, float] | None:
         measure, cases = self._measure, list(self._seen.values())
@@ -360,16 +280,23 @@ class _Assessor:
         if measure.unit == "share":
             size = measure.size(cases)
             ends += wilson(self._value * size, size) or ()
-            if (
-                not isinstance(measure, Classification)
-                or measure.label
-                or measure.kind == "accuracy"
-            ):
+            over_classes = isinstance(measure, Classification) and measure.is_over_classes
+            if not over_classes:
                 return (ends[0], ends[1]) if ends else None
-        if len(cases) < 2 or not self._resamples:
+        if len(cases) < 2 or not (values := self._resamples):
             return None
-        ends += [self._value, percentile(self._resamples, 2.5), percentile(self._resamples, 97.5)]
+        ends += [self._value, percentile(values, 2.5), percentile(values, 97.5)]
         return min(ends), max(ends)
+
+    @cached_property
+    def _resamples(self) -> list[float]:
+        """The metric on samples of the cases, drawn with replacement."""
+        rng, values, cases = random.Random(0), [], list(self._seen.values())
+        fewest, most = _RESAMPLES
+        for _ in range(max(fewest, min(_RESAMPLED_CASES // len(cases), most))):
+            with suppress(CannotCompute):
+                values.append(self._measure.value(rng.choices(cases, k=len(cases))))
+        return values
 
     def _confusion(self) -> dict[str, dict[str, int]]:
         """By expected class and then by answer. Rare answers are counted together."""
@@ -387,21 +314,3 @@ class _Assessor:
 def _without(cases: Mapping[str, Observations], names: Sequence[str]) -> dict[str, Observations]:
     left_out = set(names)
     return {case: seen for case, seen in cases.items() if case not in left_out}
-
-
-def _corrected(observations: Observations) -> Observations:
-    return [[expected, expected] for expected, _ in observations]
-
-
-def _largest(amounts: Mapping[str, float]) -> list[str]:
-    """Those above 0, largest first; or all of them, if none stands out."""
-    ranked = sorted(amounts, key=lambda case: -amounts[case])
-    return [case for case in ranked if amounts[case] > 1e-12] or ranked
-
-
-def _spread(values: Sequence[float]) -> float:
-    return stdev(values) if len(values) > 1 else 0.0
-
-
-def _normal_chance(change: float, spread: float) -> float:
-    return 1 - NormalDist(0, spread).cdf(change) if spread else 0.0

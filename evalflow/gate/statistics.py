@@ -1,7 +1,7 @@
 """The arithmetic behind the gate. Every test here is exact and one-sided."""
 
 from collections.abc import Iterable, Sequence
-from math import comb, exp, hypot, lgamma, sqrt
+from math import comb, exp, hypot, lgamma, log, sqrt
 from typing import NamedTuple
 
 _Z_95 = 1.959964
@@ -15,6 +15,32 @@ class Tally(NamedTuple):
     @property
     def misses(self) -> int:
         return self.attempts - self.passes
+
+    @property
+    def share(self) -> float:
+        """Of the attempts, those that passed; 1 if there were none."""
+        return self.passes / self.attempts if self.attempts else 1.0
+
+    @staticmethod
+    def total(tallies: Iterable["Tally"]) -> "Tally":
+        passes = attempts = 0
+        for each in tallies:
+            passes, attempts = passes + each.passes, attempts + each.attempts
+        return Tally(passes, attempts)
+
+
+def as_p(chance: float) -> str:
+    return f"p = {chance:.2g}" if chance >= 1e-9 else "p < 1e-09"
+
+
+def binomial_at_most(hits: int, trials: int, chance: float) -> float:
+    """The chance of so few hits, or fewer."""
+    if not 0 < chance < 1:
+        return float(chance <= 0 or hits >= trials)
+    return sum(
+        exp(_log_comb(trials, each) + each * log(chance) + (trials - each) * log(1 - chance))
+        for each in range(hits + 1)
+    )
 
 
 def wilson(passes: float, total: int) -> tuple[float, float] | None:
@@ -61,6 +87,8 @@ def worse_by_chance(pairs: Iterable[tuple[Tally, Tally]]) -> float:
     observed = 0
     chances = {0: 1.0}
     for before, now in pairs:
+        if not (before.misses + now.misses):  # most cases, and they add nothing
+            continue
         weight = _weight(before, now)
         observed += weight * now.misses
         spread = {weight * misses: share for misses, share in _misses_now(before, now).items()}
@@ -90,7 +118,8 @@ def _log_comb(total: int, chosen: int) -> float:
 
 def _weight(before: Tally, now: Tally) -> int:
     """A steady case's miss counts more. Only totals set the weight, so the test stays exact."""
-    return 3 if 10 * (before.misses + now.misses) <= before.attempts + now.attempts else 1
+    steady = max(now.attempts, (before.attempts + now.attempts) / 10)
+    return 3 if before.misses + now.misses <= steady else 1
 
 
 def _misses_now(before: Tally, now: Tally) -> dict[int, float]:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from evalflow.gate.baseline import comparable
-from evalflow.model.experiment import (
+from evalflow.core.experiment import (
     Episode,
     FailingSince,
     Fingerprints,
@@ -13,6 +12,7 @@ from evalflow.model.experiment import (
     RunFacts,
     Trend,
 )
+from evalflow.gate.baseline import comparable
 
 
 def trend(history: Sequence[PastRun]) -> Trend:

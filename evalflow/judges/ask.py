@@ -4,29 +4,27 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from evalflow.common.errors import ConfigError, choices
-from evalflow.common.values import preview
-from evalflow.judges.base import Judge
-from evalflow.judges.guidance import Examples, Guidance, Guided
-from evalflow.judges.questions import Question, Thresholds, check_share, option_name
-from evalflow.judges.scorer import Decision, Judged, picks
-from evalflow.model.attempt import Attempt
-from evalflow.model.score import Score
+from evalflow.core.attempt import Attempt
+from evalflow.core.errors import ConfigError, choices
+from evalflow.core.score import Score
+from evalflow.core.values import preview
+from evalflow.judges.base import Judge, Question, Thresholds, check_share, option_name
+from evalflow.judges.scorer import Decision, Examples, Guidance, Judged, is_choice
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ask(Guided):
+class Ask(Judged):
+    """The scorer that `ask` makes."""
+
     asked: Question
     credits: dict[str, float]
     """What each option is worth. Empty for yes/no, whose value is p(yes)."""
     own_bars: dict[str, float]
+    """The thresholds that it sets in place of its judge's."""
 
     @property
     def question(self) -> Question:
         return self.asked
-
-    def questions(self, attempt: Attempt) -> list[Question] | Score:
-        return self.guided(attempt, [self.asked])
 
     def sum_up(self, verdicts: Sequence[Decision]) -> Score:
         score = super().sum_up(verdicts)
@@ -132,7 +130,7 @@ def ask(
     else:
         _refuse("a yes/no question", passing=passing, pass_at=pass_at, sure=sure)
         asked = Question(text=question)
-    if picks(asked) and asked.passing == asked.options:
+    if is_choice(asked) and asked.passing == asked.options:
         raise ConfigError(f"Every answer to {question!r} passes, so it checks nothing. Pass fewer.")
     return Ask(
         asked=asked,

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from evalflow.common.text import without_reasoning
-from evalflow.common.values import as_text, to_jsonable
+from evalflow.core.file import replace_saved_files
+from evalflow.core.text import normalized, without_reasoning
+from evalflow.core.values import as_text, to_jsonable
 from evalflow.judges import citations
-from evalflow.judges.courtesies import is_assent, is_courtesy, is_plain_question
 from evalflow.judges.outline import Block, outline, rendered, sentence_spans
-from evalflow.model.file import replace_saved_files
 
 _LONGEST_HEADING = 200
 _TITLE = re.compile(r"[^\W\d][\w'’&/+-]*(?: [^\W\d][\w'’&/+-]*)?")
@@ -58,18 +57,18 @@ def statements_in(output: object) -> list[Statement]:
     claims = [
         piece
         for piece in _with_antecedents(pieces)
-        if not is_courtesy(piece.words) and not is_plain_question(piece.words)
+        if not _is_boilerplate(piece.words) and not _is_plain_question(piece.words)
     ]
     distinct: dict[str, Statement] = {}
-    for claim in claims or (piece for piece in pieces if is_assent(piece.words)):
+    for claim in claims or (piece for piece in pieces if _is_assent(piece.words)):
         distinct.setdefault(claim.text, claim)
     return list(distinct.values())
 
 
-def substance(output: object) -> str:
-    """Return all that an output says, a sentence to a line, without citations and courtesies."""
+def without_boilerplate(output: object) -> str:
+    """Return all that an output says, a sentence to a line, without citations and greetings."""
     pieces = _pieces(to_jsonable(output), titles=True)
-    return "\n".join(piece.words for piece in pieces if not is_courtesy(piece.words))
+    return "\n".join(piece.words for piece in pieces if not _is_boilerplate(piece.words))
 
 
 def _about_file(name: str, digest: str) -> str:
@@ -77,7 +76,10 @@ def _about_file(name: str, digest: str) -> str:
 
 
 def _with_antecedents(pieces: Sequence[Statement]) -> Iterator[Statement]:
-    """The same words may be said twice, of two things. Each then carries what it follows."""
+    """Keep a repeated sentence apart from its twin, by putting what it refers to before it.
+
+    "It is free." after "Basic plan" and after "Pro plan" are two claims.
+    """
     times = Counter(piece.text for piece in pieces)
     last = topic = ""
     for piece in pieces:
@@ -85,7 +87,7 @@ def _with_antecedents(pieces: Sequence[Statement]) -> Iterator[Statement]:
         if times[piece.text] > 1 and (antecedent := last if is_pronoun else topic):
             yield replace(piece, headings=(*piece.headings, antecedent))
             continue
-        if not is_pronoun and not is_courtesy(piece.words):
+        if not is_pronoun and not _is_boilerplate(piece.words):
             last = _heading(piece.words)
             # A question, or a line with no full stop, is a heading that is not marked as one.
             if times[piece.text] == 1 and not piece.words.endswith((".", "!", "。")):
@@ -121,7 +123,7 @@ _Record = Sequence[tuple[str, object]]
 
 
 def _in_record(record: _Record, naming: Mapping[int, str] | None = None) -> Iterator[Statement]:
-    """Each value after its key. In a list or a table, the record's name comes before both."""
+    """One claim for each value, as "key: value", or "name: key: value" in a list or a table."""
     naming = naming or {}
     for place, (key, value) in enumerate(record):
         names = list(naming.values())
@@ -174,7 +176,7 @@ def _in_text(text: str, titles: bool) -> Iterator[Statement]:
     above = {heading for block in blocks for heading in block.headings}
     for block in _without_sources(blocks):
         labels = [sentences[heading][-1].words for heading in block.headings if sentences[heading]]
-        headings = tuple(_heading(label) for label in labels if not is_courtesy(label))
+        headings = tuple(_heading(label) for label in labels if not _is_boilerplate(label))
         if block in above and not titles and _is_title(block, sentences[block]):
             continue
         for piece in _in_block(block, sentences[block]):
@@ -224,7 +226,7 @@ def _in_block(block: Block, sentences: Sequence[Statement]) -> Iterator[Statemen
         # "Basic plan: Costs $5. Includes email." is a heading and its items on one line.
         label = ""
         for sentence in sentences:
-            if (found := _INLINE_LABEL.match(sentence.words)) and not is_courtesy(found[1]):
+            if (found := _INLINE_LABEL.match(sentence.words)) and not _is_boilerplate(found[1]):
                 label = found[1]
                 yield replace(sentence, subject=label)
             else:
@@ -271,3 +273,95 @@ def _without(text: str, spans: Sequence[tuple[int, int]], fill: str = "") -> str
     for start, end in spans:
         characters[start:end] = [fill] * (end - start)
     return "".join(characters)
+
+
+# Boilerplate: sentences that assert nothing. A sentence counts only if all of it is known to be
+# such. A harmless one that is kept costs one question, but a dropped claim would pass unchecked.
+
+_SOURCE = (
+    r"(?:the |these |this |my |your )?(?:(?:given|provided|available|above|retrieved) )?"
+    r"(?:passages?|context|documents?|information|sources?|texts?)"
+    r"(?: (?:provided|given|above|available))?"
+)
+_FROM_SOURCE = rf"(?:based (?:solely |only )?on|according to|from|in|with|using) {_SOURCE}"
+_THAT = r"(?: (?:that|this|it|(?:the|that|this|your) question))?"
+_ASSENT = (
+    r"certainly|of course|absolutely|definitely|gladly|alright|all right|got it|understood"
+    r"|(?:great|perfect|excellent)(?! question)"
+)
+_STOCK_PHRASES = [
+    r"(?:hi|hello|hey|dear customer|good (?:morning|afternoon|evening))(?: there)?",
+    r"sure(?: thing)?|ok(?:ay)?|you're welcome|goodbye|(?:best|kind|warm) (?:regards|wishes)",
+    r"(?:(?:that's|that is|what) an? )?(?:good|great|excellent|interesting) question",
+    r"no problem|no worries|my pleasure|good luck|take care|cheers|(?:safe|happy) travels",
+    r"enjoy(?: your (?:trip|stay|day|weekend|visit))?",
+    r"have a (?:good|great|nice|safe|wonderful) (?:trip|stay|weekend|evening|one)",
+    r"(?:thanks|thank you)(?: for (?:asking|reaching out|your (?:question|patience|message)))?",
+    r"(?:i )?hope (?:this|that) helps|(?:i'm |i'd be )?(?:happy|glad) to help|have a \w+ day",
+    r"i can help(?: you)?(?: with that)?|let me (?:help(?: you)?(?: with that)?|explain|check)",
+    r"(?:i'm |i am )?sorry|i apologi[sz]e|unfortunately|but|i'm afraid",
+    rf"i (?:don't|do not) know(?: the answer(?: to)?)?{_THAT}|i(?:'m| am) not sure|i have no idea",
+    rf"(?:i (?:can't|cannot)|(?:i'm |i am )?unable to) (?:answer|say|tell|help(?: with)?){_THAT}",
+    r"i (?:don't|do not) have (?:enough|that|this) information(?: to answer)?" + _THAT,
+    r"i (?:couldn't|could not|can't|cannot|didn't|did not) find (?:that|this|it|an answer)",
+    _FROM_SOURCE,
+    r"here(?:'s| is| are) (?:a|an|the|my|some|your) (?:brief |short |quick )?"
+    r"(?:answer|summary|steps|details|overview)(?: to (?:the|your) question)?",
+    r"here(?:'s| is) (?:what i found|what you need to know)|here you go",
+    r"(?:the )?answer(?: is)?|in (?:summary|short|conclusion)|as follows",
+    r"summary|steps|overview|details",
+    r"hallo|(?:vielen )?danke?|gerne?|bonjour|merci(?: beaucoup)?|hola|(?:muchas )?gracias",
+    r"你好|您好|谢谢|我不知道|こんにちは|わかりません",
+]
+# Each phrase is matched as a whole and never taken back, so the time is linear.
+_STOCK = re.compile(rf"(?:(?>(?:{'|'.join([_ASSENT, *_STOCK_PHRASES])})\b) ?)+")
+_GREETING = re.compile(r"(?:Hi|Hello|Hey|Dear) [A-Z][a-z]+[!,.]")
+_ONLY_ASSENT = re.compile(_ASSENT)
+
+# Offers of help are worded too freely to list. One has a polite phrase, and no word but these.
+_POLITE = re.compile(
+    r"\b(?:feel free|hesitate|let (?:me|us) know|hope|thanks?|(?:happy|glad|here) to|just ask"
+    r"|anything else|appreciate)\b"
+)
+_POLITE_WORDS = frozenset(
+    """
+    a about additional again am and answer answered answers any anything appreciate are ask asking
+    assist assistance be can clarification clarifies clears concerns contact contacting could
+    detail details do don't else explanation feel find follow for free further get glad happy have
+    help helped helpful helps here hesitate hope i i'd i'll i'm if in info information is it just
+    know let like matter me more much need needed not on or other out patience please queries
+    question questions reach reaching should so something thank thanks that the there there's
+    things this to topic touch up us useful very want was we what with would you you'd your
+    """.split()  # noqa: SIM905
+)
+
+_QUESTION = re.compile(
+    r"(?:what|which|who|when|where|how|is|are|do|does|did|can|could|would|will you|shall"
+    r"|should|may|have|anything)\b[^,;:—–]*\?|[^,;:，；：]*？"
+)
+_QUESTION_THAT_ASSERTS = re.compile(
+    r"\d|\b(?:know|aware|reali[sz]e|believe|heard|since|because|was|were|been)\b"
+)
+
+
+def _is_boilerplate(sentence: str) -> bool:
+    """Whether it is only a greeting, an offer of help, a stock lead-in or "I don't know"."""
+    words = _words(sentence)
+    if not words.strip("_' ") or _STOCK.fullmatch(words) or _GREETING.fullmatch(sentence):
+        return True
+    return bool(_POLITE.search(words)) and _POLITE_WORDS.issuperset(words.split())
+
+
+def _is_assent(sentence: str) -> bool:
+    """Whether it is a phrase such as "Certainly!", which means "yes" when it stands alone."""
+    return bool(_ONLY_ASSENT.fullmatch(_words(sentence)))
+
+
+def _is_plain_question(sentence: str) -> bool:
+    """Whether it only asks. "Did you know that it closed?" also asserts something."""
+    text = sentence.lower()
+    return bool(_QUESTION.fullmatch(text)) and not _QUESTION_THAT_ASSERTS.search(text)
+
+
+def _words(sentence: str) -> str:
+    return " ".join(re.findall(r"[\w']+", normalized(sentence)))

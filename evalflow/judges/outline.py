@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sentencex import get_sentence_boundaries
 
-from evalflow.common.text import without_markup
+from evalflow.core.text import without_markup
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

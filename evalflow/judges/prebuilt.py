@@ -1,20 +1,19 @@
-"""The four prebuilt judges, as scorers."""
+"""The four prebuilt judges, as scorers: faithfulness, relevancy, correctness and trajectory."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
-from evalflow.common.text import normalized, without_reasoning
-from evalflow.common.values import as_text, count, preview, shorten, to_jsonable
-from evalflow.judges.claims import claims_in
-from evalflow.judges.evidence import judged_claims
-from evalflow.judges.guidance import Guided
-from evalflow.judges.questions import Question, check_share
+from evalflow.core.attempt import Attempt
+from evalflow.core.case import Case
+from evalflow.core.score import Claim, Score
+from evalflow.core.text import Searchable, normalized, without_reasoning
+from evalflow.core.values import as_text, count, preview, shorten, to_jsonable
+from evalflow.judges.base import Question, check_share
+from evalflow.judges.claims import claims_in, statements_in
 from evalflow.judges.rubrics import CORRECTNESS, FAITHFULNESS, RELEVANCY, TRAJECTORY, Rubric
-from evalflow.judges.scorer import Decision
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import Case
-from evalflow.model.score import Score
+from evalflow.judges.scorer import Decision, Judged
 from evalflow.scorers import Check, calls
 
 MOST_CLAIMS = 200
@@ -22,11 +21,12 @@ MOST_CLAIMS = 200
 _CLAIMS_NAMED = 10
 _LONGEST_CLAIM = 200
 _BEST_FIRST = ("pass", "unsure", "fail")
+_GAP = re.compile(r"\[?(?:…|\.\.\.)\]?")
 _EMPTY = "the output is empty"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Graded(Guided):
+class Graded(Judged):
     """The base of the prebuilt judges: a scorer whose answers have values in a rubric."""
 
     at_least: float = 1.0
@@ -56,6 +56,10 @@ class Faithfulness(Graded):
     sees = ("input", "output", "context")
     rubric = FAITHFULNESS
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return () if self.skip_without_context else ("context",)
+
     def questions(self, attempt: Attempt) -> list[Question] | Score:
         if not any(text.strip() for text in attempt.context or ()):
             if self.skip_without_context:
@@ -75,7 +79,7 @@ class Faithfulness(Graded):
                 "at once; evaluate it in parts"
             )
         question = self.question
-        return self.guided(attempt, [replace(question, claim=claim) for claim in claims])
+        return [replace(question, claim=claim) for claim in claims]
 
     def sum_up(self, verdicts: Sequence[Decision]) -> Score:
         ranked = sorted(verdicts, key=lambda one: (_BEST_FIRST.index(one.status), -one.chance))
@@ -96,7 +100,7 @@ class Faithfulness(Graded):
             status=deciding.status,
             value=supported / len(ranked),
             explanation="; ".join(lines),
-            claims=judged_claims(verdicts),
+            claims=_claim_records(verdicts),
             **deciding.details() | {"escalated": any(one.escalated for one in verdicts)},
         )
 
@@ -114,7 +118,7 @@ class Relevancy(Graded):
             return Score(passed=False, explanation=_EMPTY)
         if normalized(as_text(attempt.output)) == normalized(as_text(attempt.input)):
             return Score(passed=False, explanation="the output only repeats the input")
-        return self.guided(attempt, [self.question])
+        return [self.question]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +139,7 @@ class Correctness(Graded):
             )
         if _is_blank(attempt.output):
             return Score(passed=False, explanation=_EMPTY)
-        return self.guided(attempt, [self.question])
+        return [self.question]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +176,7 @@ class Trajectory(Graded):
                     "the subject's steps were not observed; mark its tools with @traced, or "
                     "return Reply(output, steps=[...])"
                 )
-            return self.guided(attempt, [self.question])
+            return [self.question]
         score = self._calls()(attempt)
         if score.status == "fail" and self.at_least <= (score.value or 0) < 1:
             return score.model_copy(update={"status": "pass"})
@@ -205,3 +209,43 @@ def _without_context(attempt: Attempt) -> Score:
     if attempt.context is None or attempt.case.expect_refusal or not claims_in(attempt.output):
         return Score.skip("there is no context")
     return Score(passed=False, explanation="the context is empty, so nothing supports the output")
+
+
+def _claim_records(decisions: Sequence[Decision]) -> list[Claim]:
+    """Return a record for each decision on one output's claims, in the same order."""
+    state = decisions[0].state
+    output = state.get("output")
+    written = {statement.text: statement.written for statement in statements_in(output)}
+    context = [Searchable(text, whole_words=True) for text in state.get("context", ())]
+    claims = []
+    for decision in decisions:
+        text = decision.question.claim or ""
+        quote = "" if decision.option == "unverifiable" else decision.answer.quote
+        claims.append(
+            Claim(
+                text=text,
+                verdict="unsure" if decision.status == "unsure" else decision.option,
+                reason=decision.answer.reason,
+                passage=_passage(quote, context),
+                written=_as_written(written.get(text), output),
+            )
+        )
+    return claims
+
+
+def _passage(quote: str, context: Sequence[Searchable]) -> str | None:
+    """The quote, if all of it is in the context. A model may invent or reword one."""
+    parts = [part.strip(' \n"“”') for part in _GAP.split(quote)]
+    parts = [part for part in parts if any(map(str.isalnum, part))]
+    # A model often ends its quote with a full stop where the sentence goes on.
+    if all(any(text.has(part.removesuffix(".")) for text in context) for part in parts):
+        return " … ".join(parts) or None
+    return None
+
+
+def _as_written(words: str | None, output: object) -> str | None:
+    """A sentence that was wrapped over lines, with its line breaks back in place."""
+    if words is None or not isinstance(output, str) or words in output:
+        return words
+    found = re.search(r"[\s>]+".join(map(re.escape, words.split())), output)
+    return found[0] if found else None

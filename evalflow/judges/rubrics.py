@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evalflow.judges.questions import Kind, Question
+from evalflow.judges.base import Kind, Question
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,15 @@
-"""A run as text for a terminal, Markdown, HTML and JUnit XML."""
+"""Results as text for a terminal, Markdown, HTML and JUnit XML.
 
-from evalflow.reports.report import EvalFailure, Report
-from evalflow.reports.terminal.case import print_case
-from evalflow.reports.terminal.diff import print_diff
-from evalflow.reports.terminal.progress import progress_bar
-from evalflow.reports.terminal.summary import print_history, print_summary
+`summary`, `causes`, `diff` and `history` each lay out a `Document`, which `terminal`, `markdown`
+and `html` draw. JUnit XML and the view of one case have their own layout.
+"""
+
+from evalflow.reports.case import print_case
+from evalflow.reports.causes import print_why
+from evalflow.reports.diff import print_diff
+from evalflow.reports.history import print_history
+from evalflow.reports.report import EvalFailure, Report, print_summary
+from evalflow.reports.terminal import progress_bar
 
 __all__ = [
     "EvalFailure",
@@ -13,5 +18,6 @@ __all__ = [
     "print_diff",
     "print_history",
     "print_summary",
+    "print_why",
     "progress_bar",
 ]

@@ -1,16 +1,13 @@
-"""Says how two runs differ, and marks where two values do, in less than quadratic time."""
+"""Marks where two values differ, in less than quadratic time."""
 
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from evalflow.common.values import count
-from evalflow.model.experiment import Expense
-from evalflow.model.report import Difference
-from evalflow.reports.text import dollars, duration, pretty
+from evalflow.reports.text import pretty
 
 _WORDS = re.compile(r" ?(?:\d+(?:[.,]\d+)+|\w+|\S)|\s")
 _SENTENCES = re.compile(r"(?<=\n)|(?<=[.?!])(?= )")
@@ -22,34 +19,6 @@ _LEAST_ALIKE = 0.3
 class Piece(NamedTuple):
     text: str
     differs: bool = False
-
-
-def difference_facts(difference: Difference | None) -> dict[str, str]:
-    """The change in pass rate, cost and latency, each under its title."""
-    if difference is None:
-        return {}
-    low, high = map(_points, difference.interval)
-    cases = count(difference.cases, "case")
-    over = f"paired on {cases}" if difference.paired else "on different cases"
-    facts = {"Change": f"{_points(difference.value)} points (95% interval {low} to {high}), {over}"}
-    before, now = difference.before or Expense(), difference.now or Expense()
-    if before.cost is not None and now.cost is not None:
-        facts["Cost"] = _moved(before.cost, now.cost, dollars, "an attempt")
-    # Under a hundredth of a second, a time says more about the machine than the subject.
-    if before.seconds and now.seconds and max(before.seconds, now.seconds) >= 0.01:
-        facts["Latency"] = _moved(before.seconds, now.seconds, duration, "at the median")
-    return facts
-
-
-def _points(share: float) -> str:
-    points = round(share * 100, 1)
-    return f"{points:+g}" if points else "0"
-
-
-def _moved(old: float, new: float, show: Callable[[float], str], unit: str) -> str:
-    ratio = new / old if old else 0
-    change = f"{ratio:.1f} times as much" if ratio >= 2 else f"{ratio - 1:+z.0%}"
-    return f"{show(new)} {unit}, from {show(old)}" + f" ({change})" * bool(old)
 
 
 def compare(old: Any, new: Any, most: int) -> tuple[list[Piece], list[Piece]]:

@@ -1,32 +1,31 @@
-"""The run as one HTML file that needs nothing else."""
+"""Draws a document as one HTML file that needs nothing else. A run's also lists its cases."""
 
 import json
+import re
 import zlib
 from base64 import b64encode
-from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from math import floor
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from itertools import groupby, product
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evalflow.common import values
-from evalflow.common.errors import ConfigError
-from evalflow.gate.measures import percentile
-from evalflow.model.file import File, live_file
-from evalflow.model.report import CaseResult, RunRecord
-from evalflow.reports import attempts, card, conversation, notes, text, view
+from evalflow.core import values
+from evalflow.core.errors import ConfigError
+from evalflow.core.file import File, live_file
+from evalflow.core.report import CaseResult, RunRecord
+from evalflow.reports import attempts, charts, text
 from evalflow.reports.differences import compare, contrast
-from evalflow.reports.metrics import matrices, metric_points, metric_rows
-from evalflow.reports.view import Digest, limits
-from evalflow.store.files import FileStore
+from evalflow.reports.document import Document, parts, plain
+from evalflow.reports.history import result_of
+from evalflow.reports.view import ReportView
+from evalflow.store.caches import FileStore
 from evalflow.store.location import Location
 
 # Characters. A card that is over its size is drawn again with shorter values.
@@ -38,42 +37,44 @@ _MOST_PLAIN_CARDS, _PLAIN_CARDS = 100, 1_200_000
 _LARGEST_CARD = 3_000_000
 _PACKED_CARDS, _PACKED = 5_200_000, 5_700_000
 _FILES = 20_000_000
+_URL = re.compile(r"(https?://[!#-&(-;=?-\[\]_a-~]*[\w/=#-])", re.ASCII)
 
 
-def html(run: RunRecord) -> str:
-    digest, script = Digest(run), _script()
-    cases = _Cases(digest)
+def html(document: Document, cases: "CaseList | None" = None) -> str:
+    """Only a page with `cases` has a script."""
+    script = _script()
+    rows = groupby(document.key_sections_first, key=lambda section: section.beside)
     return (
-        environment()
-        .get_template("report.html")
+        _templates()
+        .get_template("document.html")
         .render(
-            run=run,
-            digest=digest,
+            document=document,
+            rows=[(beside, list(sections)) for beside, sections in rows],
             cases=cases,
-            files=list(_contents(run, cases.files)),
             script=Markup(script),
             script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         )
     )
 
 
-class _Cases:
+class CaseList:
     """Every case's row and card, worst first, compressed for the page's script.
 
     The first cards are also kept as plain HTML, for a reader who has scripts off.
     """
 
-    def __init__(self, digest: Digest) -> None:
-        self._digest, self._marks = digest, _marks(digest)
+    def __init__(self, run: RunRecord) -> None:
+        self.view = view = ReportView(run)
+        self._marks = _marks(view)
         self.plain: dict[str, Markup] = {}
-        self.files: dict[str, str] = {}
+        self._files: dict[str, str] = {}
         """The name of each file that a card shows, by its digest."""
         self.listed = self.drawn = 0
         self._room = _PLAIN_CARDS
-        failing = {case.name for case in digest.failing}
-        others = (case for case in digest.run.cases if case.name not in failing)
+        failing = {case.name for case in view.failing}
+        others = (case for case in view.run.cases if case.name not in failing)
         packer, packed, unpacked = zlib.compressobj(), bytearray(), 0
-        for case in [*digest.failing, *others]:
+        for case in [*view.failing, *others]:
             if len(packed) > _PACKED:
                 break
             row = self._row(case)
@@ -85,72 +86,90 @@ class _Cases:
             self.listed += 1
         self.packed = Markup(b64encode(packed + packer.flush()).decode())
 
+    def files(self) -> Iterator[tuple[File, Markup]]:
+        """Each file that can still be read and that fits, with its content as a data URL."""
+        room = _FILES
+        for digest, name in self._files.items():
+            file = live_file(name, digest)
+            with suppress(ConfigError):
+                results = self.view.run.folder.rstrip("/").rpartition("/")[0] or "."
+                file = file or FileStore(Location.of(results)).get(name, digest)
+            if file and len(file.content) <= room:
+                room -= len(file.content)
+                yield (
+                    file,
+                    Markup(f"data:{file.media_type};base64,{b64encode(file.content).decode()}"),
+                )
+
     def _row(self, case: CaseResult) -> dict[str, Any]:
         """`views` has the marks and the reason of the whole case, and then of each scorer."""
-        misses, views = self._digest.misses(case), []
-        for name in self._digest.run.scorers:
+        misses, views = self.view.misses(case), []
+        for name in self.view.run.scorers:
             score = case.scores[name]
             marks = [score.status, *["missed"] * score.missed, *self._marks[case.name, name]]
-            views.append((marks, text.line(card.gist(score), 160)))
+            views.append((marks, text.line(attempts.short_reason(score), 160)))
         worst = misses[0].score.status if misses else "pass" if case.passed else "fail"
         marks = [worst if case.scored else "skip", *["missed"] * (worst != "pass" and case.scored)]
         marks += {mark: None for each, _ in views for mark in each if mark not in ("pass", "skip")}
         if misses:
-            why = f"{text.label(misses[0].scorer, 40)}: {card.gist(misses[0].score)}"
+            why = f"{text.label(misses[0].scorer, 40)}: {attempts.short_reason(misses[0].score)}"
         else:
-            why = values.as_text(card.named_files(case.attempts[0].output))
+            why = values.as_text(attempts.named_files(case.attempts[0].output))
         return {
-            "key": card.case_key(case.name),
+            "key": text.case_key(case.name),
             "name": text.label(case.name, 200),
             "category": text.label(case.category or "(none)", 60),
             "views": [(marks + self._marks[case.name, None], text.line(why, 160)), *views],
         }
 
     def _details(self, case: CaseResult, largest: int) -> dict[str, str]:
-        draw = environment().get_template("card.html").module.card  # type: ignore[attr-defined]
+        draw = _templates().get_template("card.html").module.card  # type: ignore[attr-defined]
         for most in _LONGEST_VALUE, _SHORTER_VALUE:
             shown: dict[str, str] = {}
-            drawn = draw(self._digest, case, most, shown)
+            drawn = draw(self.view, case, most, shown)
             if (size := len(drawn.encode())) <= largest:
                 break
         else:
             return {}
         self.drawn += 1
-        self.files |= shown
+        self._files |= shown
         if len(self.plain) < _MOST_PLAIN_CARDS and size <= self._room:
             self.plain[case.name] = drawn
             self._room -= size
-        return {"card": drawn, "text": card.searched_text(case)[:_LONGEST_SEARCHED]}
+        return {"card": drawn, "text": _searched_text(case)[:_LONGEST_SEARCHED]}
 
 
-def _marks(digest: Digest) -> dict[tuple[str, str | None], list[str]]:
+def _marks(view: ReportView) -> dict[tuple[str, str | None], list[str]]:
     """By case and scorer, what the list can be filtered on besides a status."""
     marks = defaultdict[tuple[str, str | None], list[str]](list)
-    for scorer, of in digest.run.scorers.items():
+    for scorer, of in view.run.scorers.items():
         for mark, names in ("broke", of.broke), ("fixed", of.fixed), ("flaky", of.flaky):
             for name in names:
                 marks[name, scorer].append(mark)
-    for name in digest.added:
-        for key in None, *digest.run.scorers:
-            marks[name, key].append("added")
+    groups = {"added": view.added}
+    groups |= {f"cause {n}": each.cases for n, each in enumerate(view.run.causes, 1)}
+    groups |= {f"slice {n}": each.cases for n, each in enumerate(view.run.slices, 1)}
+    for mark, names in groups.items():
+        for name, key in product(names, [None, *view.run.scorers]):
+            marks[name, key].append(mark)
     return marks
 
 
-def _contents(run: RunRecord, names: dict[str, str]) -> Iterator[tuple[File, Markup]]:
-    """Each file that can still be read and that fits, with its content as a data URL."""
-    room = _FILES
-    for digest, name in names.items():
-        file = live_file(name, digest)
-        with suppress(ConfigError):
-            results = run.folder.rstrip("/").rpartition("/")[0] or "."
-            file = file or FileStore(Location.of(results)).get(name, digest)
-        if file and len(file.content) <= room:
-            room -= len(file.content)
-            yield file, Markup(f"data:{file.media_type};base64,{b64encode(file.content).decode()}")
+def _searched_text(case: CaseResult) -> str:
+    """All that the search box looks in."""
+    found: list[Any] = [case.name, case.category, *case.tags, case.input, case.expected_output]
+    found += case.metadata.values()
+    for attempt in case.attempts + case.extra_attempts:
+        found += [attempt.output, attempt.error, *(turn.content for turn in attempt.turns or ())]
+        found += [part for step in attempt.steps or () for part in (step.name, step.args)]
+        for name, score in attempt.scores.items():
+            found += [name, score.explanation] if score.missed else []
+    return "\n".join(dict.fromkeys(values.as_text(part) for part in found if part is not None))
 
 
-def case_anchor(name: str) -> str:
-    return f"case={quote(card.case_key(name), safe='')}"
+def with_links(words: str) -> Iterator[tuple[str, bool]]:
+    """The text in parts, each with whether it is a web address."""
+    return ((part, bool(index % 2)) for index, part in enumerate(_URL.split(words)))
 
 
 @cache
@@ -159,7 +178,7 @@ def _script() -> str:
 
 
 @cache
-def environment() -> Environment:
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("evalflow.reports"),
         autoescape=True,
@@ -171,74 +190,30 @@ def environment() -> Environment:
     )
     templates.filters |= {function.__name__: function for function in _FILTERS}
     templates.filters |= {"counted": values.count, "number": "{:,}".format, "id": id}
-    templates.filters |= {"claims": card.Claims, "as_text": values.as_text}
+    templates.filters |= {"claims": attempts.Claims, "as_text": values.as_text}
+    templates.filters["kind"] = lambda block: type(block).__name__
     return templates
 
 
 def _visible(value: object) -> object:
     """Applied to whatever a template prints, so that no field can be forgotten."""
-    return text.visible(value) if type(value) is str else value
-
-
-_PERCENTILES = 50, 90, 95, 99
-_BINS = 24
-
-
-class Category(NamedTuple):
-    name: str | None
-    passed: int
-    cases: int
-
-
-class Latency(NamedTuple):
-    attempts: int
-    least: float
-    most: float
-    percentiles: dict[int, float]
-    bins: list[int]
-    """How many attempts fell in each equal part of the range."""
-
-
-def categories(run: RunRecord) -> list[Category]:
-    """The worst first. Empty if no case has a category."""
-    scored = [case for case in run.cases if case.scored]
-    sizes = Counter(case.category for case in scored)
-    passes = Counter(case.category for case in scored if case.passed)
-    found = [Category(name, passes[name], size) for name, size in sizes.items()]
-    return sorted(found, key=lambda each: each.passed / each.cases) if any(sizes) else []
-
-
-def latency(run: RunRecord) -> Latency | None:
-    """Percentiles by nearest rank, so each is a time that an attempt really took."""
-    timed = (attempt.seconds for case in run.cases for attempt in case.attempts)
-    times = sorted(seconds for seconds in timed if seconds is not None)
-    if not times:
-        return None
-    step = (times[-1] - times[0]) / _BINS
-    upto = [0, *(bisect_right(times, times[0] + step * n) for n in range(1, _BINS)), len(times)]
-    return Latency(
-        attempts=len(times),
-        least=times[0],
-        most=times[-1],
-        percentiles={p: percentile(times, p) for p in _PERCENTILES},
-        bins=[upto[n + 1] - upto[n] for n in range(_BINS)],
-    )
-
-
-def axis_floor(shares: list[float]) -> float:
-    """Where a chart of these pass rates starts: a round share a little under the least."""
-    return max(0, floor(min(shares) * 5 - 0.25)) / 5
+    return text.spell_controls(value) if type(value) is str else value
 
 
 _FILTERS: list[Callable[..., object]] = [
-    *(text.call, text.clip, text.decimal, text.dollars, text.duration, text.label, text.line),
-    *(text.listing, text.moment, text.percent, text.pretty, text.spending, text.web_url),
-    *(notes.confirmed, notes.episodes, notes.flakiest, notes.flaky, view.standing, notes.streaks),
-    *(attempts.marked_steps, attempts.provenance, attempts.retrieval, attempts.worst_attempt),
-    *(matrices, metric_points, metric_rows),
-    *(axis_floor, categories, latency),
-    *(card.arguments, card.files_of, card.gist, card.named_files, card.telling_attempts),
-    *(card.twins, card.with_links, card.wrong_arguments),
-    *(conversation.ending, conversation.messages, conversation.wrong_rows),
-    *(case_anchor, compare, contrast, limits),
+    *(
+        text.case_anchor,
+        text.clip,
+        text.decimal,
+        text.dollars,
+        text.duration,
+        text.label,
+        text.line,
+    ),
+    *(text.listing, text.moment, text.percent, text.percent_range, text.pretty, text.spending),
+    *(attempts.arguments, attempts.attempts_to_unfold, attempts.ending, attempts.files_of),
+    *(attempts.marked_steps, attempts.messages, attempts.named_files, attempts.pair_wrong_calls),
+    *(attempts.provenance, attempts.retrieval, attempts.short_reason),
+    *(attempts.wrong_arguments, attempts.wrong_rows),
+    *(charts.axis_floor, compare, contrast, parts, plain, result_of, with_links),
 ]

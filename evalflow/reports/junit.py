@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from evalflow.common.values import as_text
-from evalflow.model.report import CaseResult, RunRecord
-from evalflow.reports.attempts import worst_attempt
-from evalflow.reports.conversation import chat
-from evalflow.reports.text import clip, label, line, listing, visible
-from evalflow.reports.view import Digest
+from evalflow.core.report import CaseResult, RunRecord
+from evalflow.core.values import as_text
+from evalflow.reports.attempts import chat, worst_attempt
+from evalflow.reports.text import clip, label, line, listing, spell_controls
+from evalflow.reports.view import ReportView
 
 _TAGS = {"fail": "failure", "unsure": "failure", "error": "error", "skip": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -20,7 +19,7 @@ _MOST_MESSAGES = 20
 def junit(run: RunRecord) -> str:
     name = label(run.name)
     root = Element("testsuites", name=name, time=f"{run.seconds:.3f}")
-    corrected = Digest(run).corrected
+    corrected = ReportView(run).corrected
     for scorer in run.scorers:
         suite = _suite(root, run, f"{name}.{label(scorer)}", _scores(run, scorer))
         if scorer in corrected:
@@ -74,7 +73,7 @@ def _scores(run: RunRecord, scorer: str) -> Iterator[Element]:
 def _gate(run: RunRecord) -> Iterator[Element]:
     """The broken limits that no single score stands for, so that such a run is never green."""
     for breach in run.breaches:
-        if breach.kind in ("threshold", "decline", "removed", "metric", "no-verdict"):
+        if breach.kind not in ("miss", "drop", "must"):
             test = _test(f"gate: {line(breach.message)}")
             tag = "error" if breach.kind == "no-verdict" else "failure"
             result = SubElement(test, tag, message=line(breach.message), type=breach.kind)
@@ -103,4 +102,4 @@ def _details(case: CaseResult, scorer: str) -> str:
         parts["traceback"] = attempt.traceback[-_LONGEST:]
     rows = [f"{key}: {clip(as_text(value), _LONGEST)}" for key, value in parts.items()]
     rows += (line(text, _LONGEST) for text in chat(attempt, _MOST_MESSAGES))
-    return visible("\n".join(rows))
+    return spell_controls("\n".join(rows))

@@ -1,4 +1,4 @@
-"""The run as a pull request comment, a job summary and Prefect's report artifact.
+"""Draws a document as a pull request comment, a job summary or a Prefect artifact.
 
 Escapes do not stop GitHub from making mentions, links and emoji, so whatever is not a plain word
 goes into a code span, where no renderer looks. No span is set in bold, because some renderers let
@@ -6,225 +6,192 @@ stars inside a span end the bold around it, and then read the rest of the span a
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from itertools import groupby, islice
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from evalflow.common.values import count
-from evalflow.model.report import CaseResult, RunRecord
-from evalflow.reports.attempts import input_beside_name, worst_attempt
-from evalflow.reports.conversation import chat
-from evalflow.reports.metrics import MetricRow, matrices, metric_rows
-from evalflow.reports.notes import Note, confirmed, flaky
-from evalflow.reports.text import decimal, duration, label, line, visible, web_url
-from evalflow.reports.view import Digest, limits
-
-_ICONS = {"good": "✅", "bad": "❌", "warn": "⚠️"}
-_PLAIN_WORD = re.compile(
-    r"""["'(]*(?:[^\W\d_]+(?:['-][^\W\d_]+)*|[-+]?\d{1,6}(?:[.,]\d{1,6})*%?)["').,:;?!]*"""
+from evalflow.reports.document import (
+    Block,
+    Document,
+    Fact,
+    Item,
+    Items,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    names,
+    plain,
+    spans,
 )
-_LONGEST_COMMAND = 1_500
-_CHATS_SHOWN = 3
-CASES_SHOWN = 25
+from evalflow.reports.text import label, line, spell_controls, without_ci_commands
 
-Links = Mapping[tuple[str, str | None], str]
-"""The address of a task run, by case and scorer. The scorer is `None` for an attempt."""
-
-
-def markdown(run: RunRecord, links: Links | None = None) -> str:
-    """Each list has its own share of the 65,536 characters that a comment may hold."""
-    digest, mixed, links = Digest(run), flaky(run), links or {}
-    icon = _ICONS[digest.tone]
-    blocks = [
-        f"## {icon} {digest.verdict}: {_name(run.name)}",
-        digest.tally.replace("<", "&lt;"),
-        (digest.against_baseline or "").replace("<", "&lt;"),
-        *(f"{_ICONS['warn']} {prose(caveat)}" for caveat in digest.caveats),
-        fit((f"- {icon} {prose(line(text))}" for text in run.violations), len(run.violations)),
-        *section(
-            "Removed cases",
-            (f"- {_name(case)}" for case in digest.removed),
-            len(digest.removed),
-        ),
-        *section(
-            "Missed, within the limits" if run.passed else "What failed",
-            (
-                _case(digest, case, links) + _chat(case) * (rank < _CHATS_SHOWN)
-                for rank, case in enumerate(digest.wrong[:CASES_SHOWN])
-            ),
-            len(digest.wrong),
-            room=20_000 + sum(len(url) + 20 for url in links.values()),
-        ),
-        *section("Errors", _errors(digest, links), len(digest.errors), room=5_000),
-        *section("Warnings", (caution(text) for text in run.warnings), len(run.warnings)),
-        *_metrics(run),
-        *_scorers(digest),
-        *section(
-            "Fixed",
-            (f"- {_name(scorer)}: {_names(cases)}" for scorer, cases in digest.fixed.items()),
-            len(digest.fixed),
-        ),
-        *section("Flaky", map(_note, mixed), len(mixed)),
-        "### This run",
-        "\n".join(_facts(digest)),
-        *to_copy("Run a failing case again:", None if run.passed else digest.first_rerun),
-        *to_copy("Resume this run:", digest.resume),
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+_ICONS = {"good": "✅", "pass": "✅", "bad": "❌", "fail": "❌", "warn": "⚠️", "error": "⚠️"}
+_WORD, _NUMBER = r"[^\W\d_]+(?:['/-][^\W\d_]+)*", r"[-+]?\d{1,6}(?:[.,]\d{1,6})*%?"
+_PLAIN_WORD = re.compile(rf"""["'(]*(?:{_WORD}|{_NUMBER})["').,:;?!]*|[(/≤≥↓→]|\)?[,:.]?""")
+_LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
+# In bytes, which no way of counting characters exceeds. A comment may hold 65,536.
+_LONGEST_COMMENT = 64_000
+_LONGEST_COMMAND, _LONGEST_PATH = 1_500, 500
+_MOST_ROWS = 50
 
 
-def section(title: str, items: Iterable[str], total: int, room: int = 3_000) -> list[str]:
-    return [f"### {title}", fit(items, total, room)] if total else []
+class _Rows(NamedTuple):
+    """A list or a table, which can be cut short."""
+
+    rows: list[str]
+    total: int
+    header: Sequence[str] = ()
+
+    def fit(self, room: int) -> str:
+        """As many rows as there are bytes for, and how many that leaves out."""
+        kept = []
+        for row in self.rows:
+            room -= len(row.encode()) + 1
+            if room < 0:
+                break
+            kept.append(row)
+        if len(kept) < self.total:
+            kept.append(f"\n_{self.total - len(kept):,} more left out here; see the report._")
+        return "\n".join([*self.header, *kept])
 
 
-def fit(items: Iterable[str], total: int, room: int = 3_000) -> str:
-    """As many items as there is room for, and how many that leaves out."""
-    kept = []
-    for item in islice(items, 50):
-        # In bytes, which no way of counting characters exceeds.
-        room -= len(item.encode()) + 1
-        if room < 0:
-            break
-        kept.append(item)
-    if len(kept) < total:
-        kept.append(f"\n_{total - len(kept):,} more left out here; see the run's report._")
-    return "\n".join(kept)
+def markdown(document: Document) -> str:
+    """The longest lists and tables are cut until the whole fits in a comment."""
+    blocks, room = list(_blocks(document)), _LONGEST_COMMENT // 2
+    while True:
+        drawn = (block if isinstance(block, str) else block.fit(room) for block in blocks)
+        whole = without_ci_commands("\n\n".join(filter(None, drawn)) + "\n")  # it may be printed
+        if len(whole.encode()) <= _LONGEST_COMMENT or not room:
+            return whole
+        room = room * 2 // 3
 
 
-def _case(digest: Digest, case: CaseResult, links: Links) -> str:
-    asked = input_beside_name(case, 140)
-    rows = [f"- {_name(case.name)}" + (f", with the input {code(asked)}" if asked else "")]
-    misses = digest.misses(case)
-    for miss in misses[:5]:
-        what = f"{_name(miss.scorer)} **{', '.join(miss.marks)}**: {prose(miss.reason)}"
-        rows.append(f"  - {what}{_link(links, case.name, miss.scorer)}")
-    if len(misses) > 5:
-        rows.append(f"  - and {len(misses) - 5:,} more of its scores")
-    for note in confirmed(miss.evidence for miss in misses[:5]):
-        rows.append(f"  - Evidence for {_names(note.scorers)}: {prose(note.text)}")
-    if not misses:
-        rows.append("  - `pass_rule` failed it, though no score missed")
+def _blocks(document: Document) -> Iterator[str | _Rows]:
+    icon, warning = _ICONS.get(document.tone, ""), _ICONS["warn"]
+    if document.title:
+        verdict = f"{icon} {_inline(document.verdict)}: " if document.verdict else ""
+        yield f"## {verdict}{_inline(document.title)}"
+    yield from map(_inline, document.lead)
+    yield from (f"{warning} {_inline(caveat)}" for caveat in document.caveats)
+    yield _bullets(icon, document.problems)
+    yield _bullets(f"{warning} Warning:", [line(text, 600) for text in document.warnings])
+    for section in document.key_sections_first:
+        if section.title:
+            yield f"### {_inline(section.title)}"
+        yield from map(_block, section.filled)
+    yield from _facts(document.facts_title, document.facts)
+
+
+def _bullets(start: str, texts: Sequence[Text]) -> _Rows:
+    return _Rows([f"- {start} {_inline(text)}" for text in texts[:_MOST_ROWS]], len(texts))
+
+
+def _block(block: Block) -> str | _Rows:
+    if isinstance(block, Items | Table):
+        rows = block.rows[: min(block.most or _MOST_ROWS, _MOST_ROWS)]
+        if isinstance(block, Table):
+            return _table(block, rows)
+        return _Rows([_item(block.item(row)) for row in rows], len(block.rows))
+    return _inline(block.text) if isinstance(block, Paragraph) else ""
+
+
+def _item(item: Item) -> str:
+    tags: Text = [" (", names(item.tags), ")"] if item.tags else ""
+    rows = [f"- {_inline([item.title, tags, [': ', item.text] if item.text else ''])}"]
+    rows += [f"  - {_inline(detail)}" for detail in item.details]
+    if item.excerpt:
+        rows += [f"  {row}" for row in _fenced("\n".join(item.excerpt)).split("\n")]
     return "\n".join(rows)
 
 
-def _chat(case: CaseResult) -> str:
-    """A fenced block under the case, or nothing if it was no conversation and left no state."""
-    lines = [line(text, 160) for text in chat(worst_attempt(case), most=8)]
-    if not lines:
-        return ""
-    fence = _fence("\n".join(lines), least=3)
-    return "".join(f"\n  {text}" for text in (fence, *lines[-24:], fence))
+def _table(table: Table[Any], rows: Sequence[object]) -> _Rows:
+    def drawn(row: object) -> str:
+        cells = [_cell(column.cell(row)) for column in table.shown_columns]
+        if table.status and table.status(row) == "fail":
+            cells[0] = f"{_ICONS['fail']} {cells[0]}"
+        return f"| {' | '.join(cells)} |"
 
-
-def _link(links: Links, case: str, scorer: str | None) -> str:
-    url = links.get((case, scorer)) or links.get((case, None))
-    return f" ([task run]({url}))" if url else ""
-
-
-def _errors(digest: Digest, links: Links) -> Iterator[str]:
-    for group in digest.errors:
-        scorer = group.scorer
-        source = group.source.capitalize() if scorer is None else f"Scorer {_name(scorer)}"
-        what = f"- {source}, {count(len(group.cases), 'case')}: {code(line(group.message))}"
-        cases = _names(group.cases, after=partial(_link, links, scorer=scorer))
-        yield f"{what}\n  - {cases}"
-
-
-def _note(note: Note) -> str:
-    return f"- {_name(note.case)} on {_names(note.scorers)}: {prose(note.text)}"
-
-
-def caution(text: str) -> str:
-    return f"- {_ICONS['warn']} {prose(line(text, 600))}"
-
-
-def in_cell(name: str) -> str:
-    # Renderers disagree about a backslash before an escaped pipe, so keep the two apart.
-    return _name(name).replace("\\|", "\\\u2060|").replace("|", "\\|")
-
-
-def _metrics(run: RunRecord) -> list[str]:
-    def table_row(*cells: object) -> str:
-        return f"| {' | '.join(map(str, cells))} |"
-
-    def figures(row: MetricRow) -> str:
-        mark = f"{_ICONS['bad']} " * (row.passed is False)
-        shown = (code(text) for text in (row.value, row.interval, row.baseline, row.limits))
-        return table_row(mark + in_cell(row.name), *shown)
-
-    rows = metric_rows(run)
-    if not rows:
-        return []
-    moved = [
-        f"- {_name(r.name)} was moved most by {_names(r.moved_by)}" for r in rows if r.moved_by
+    header = [
+        f"| {' | '.join(_cell(column.title) for column in table.shown_columns)} |",
+        f"|{'|'.join(':--' if column.left else '--:' for column in table.shown_columns)}|",
     ]
-    header = table_row("Metric", "Value", "95% interval", "Baseline", "Limits")
-    blocks = ["### Metrics", f"{header}\n|:--|{'--:|' * 4}\n{fit(map(figures, rows), len(rows))}"]
-    blocks.append(fit(moved, len(moved), room=2_000))
-    for matrix in matrices(run)[:1]:
-        header = table_row(
-            "Expected, and answered", *(in_cell(label(c, 24)) for c in matrix.columns)
-        )
-        counts = (table_row(in_cell(label(name, 24)), *row) for name, row in matrix.rows.items())
-        body = fit(counts, len(matrix.rows) + matrix.left_out, room=2_500)
-        blocks.append(f"{header}\n|:--|{'--:|' * len(matrix.columns)}\n{body}")
-    return blocks
+    return _Rows([drawn(row) for row in rows], len(table.rows), header)
 
 
-def _scorers(digest: Digest) -> list[str]:
-    def rows() -> Iterator[str]:
-        for name, of in digest.run.scorers.items():
-            mark = f"{_ICONS['bad']} " * digest.breached(name)
-            counts = (f"{n:,}" for n in (of.pass_, of.fail, of.unsure, of.error, of.skip))
-            against = limits(of, digest.run.baseline is not None)
-            yield f"| {' | '.join([mark + in_cell(name), *counts, decimal(of.mean), *against])} |"
-
-    header = "| Scorer | Pass | Fail | Unsure | Error | Skip | Mean | Misses / max | Drops / max |"
-    body = fit(rows(), len(digest.run.scorers), room=5_000)
-    table = f"{header}\n|:--|{'--:|' * 8}\n{body}"
-    rates = [f"- {_name(name)} {prose(text)}" for name, text in digest.corrected.items()]
-    return ["### Scorers", table, fit(rates, len(rates), room=1_000)] if digest.run.cases else []
+def _cell(text: Text) -> str:
+    if plain(text) == "-":
+        return "-"
+    # Renderers disagree about a backslash before an escaped pipe, so keep the two apart.
+    return _inline(text).replace("\\|", "\\\u2060|").replace("|", "\\|")
 
 
-def _facts(digest: Digest) -> Iterator[str]:
-    run = digest.run
-    link = f", [open in Prefect]({run.url})" if web_url(run.url) else ""
-    yield f"- Run: {_name(run.run_id)}, {duration(run.seconds).replace('<', '&lt;')}{link}"
-    for name, fact in digest.facts:
-        yield f"- {name}: {prose(fact)}"
-    if digest.added:
-        yield f"- Added: {_names(digest.added)}"
-    if run.folder:
-        yield f"- Report: {code(label(run.folder.rstrip('/') + '/report.html', 500))}"
+def _facts(title: str, facts: Sequence[Fact]) -> Iterator[str | _Rows]:
+    rows, commands = [], []
+    for fact in facts:
+        if isinstance(fact.text, Span) and fact.text.kind == "command":
+            # A command is whole or absent.
+            if len((words := spell_controls(fact.text.text)).encode()) <= _LONGEST_COMMAND:
+                commands += [f"{_inline(fact.name)}:", _fenced(words)]
+        elif fact.text:
+            rows.append(f"- {_inline([fact.name, ': ', fact.text])}")
+    if rows:
+        yield f"### {_inline(title)}"
+    yield _Rows(rows, len(rows))
+    yield from commands
 
 
-def to_copy(title: str, command: str | None) -> list[str]:
-    """A command is whole or absent."""
-    if command is None or len((shown := visible(command)).encode()) > _LONGEST_COMMAND:
-        return []
-    fence = _fence(shown, least=3)
-    return [title, f"{fence}\n{shown}\n{fence}"]
+def _inline(text: Text) -> str:
+    """One line, which is safe at the start of a Markdown line too."""
+    drawn = ""
+    # Neighbouring words are judged together, since "www" and ".a.org" are plain only when apart.
+    for are_words, group in groupby(spans(text), key=_is_words):
+        alike = list(group)
+        pieces = [_prose(plain(alike))] if are_words else map(_span, alike)
+        for piece in pieces:
+            # The ticks of two code spans must not run together.
+            drawn += f" {piece}" if drawn.endswith("`") and piece.startswith("`") else piece
+    return _LIST_NUMBER.sub(r"\1\\", drawn.strip())
 
 
-def _names(names: list[str], most: int = 5, after: Callable[[str], str] = lambda _: "") -> str:
-    shown = ", ".join(code(label(name, 60)) + after(name) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def _is_words(span: Span) -> bool:
+    return span.kind in ("words", "changed") and not _is_linked(span)
 
 
-def _name(name: str) -> str:
-    return code(label(name))
+def _is_linked(span: Span) -> bool:
+    return span.link is not None and not span.link.startswith("#")
 
 
-def prose(text: str) -> str:
-    """One line of text that never starts a Markdown line, with all but plain words as code."""
-    runs = groupby(text.split(), key=lambda word: bool(_PLAIN_WORD.fullmatch(word)))
-    return " ".join(" ".join(words) if plain else code(" ".join(words)) for plain, words in runs)
+def _span(span: Span) -> str:
+    if span.kind == "status" and span.tone in _ICONS:
+        return _ICONS[span.tone]
+    if span.kind in ("name", "code", "command"):
+        drawn = _code(label(span.text, _LONGEST_PATH + 1))
+    else:
+        drawn = _prose(span.text)
+    if span.kind == "tag" and "`" not in drawn:
+        drawn = f"**{drawn}**:"
+    return f"[{drawn}]({span.link})" if _is_linked(span) else drawn
 
 
-def code(text: str) -> str:
-    fence = _fence(text, least=1)
-    return f"`{text}`" if fence == "`" and text else f"{fence} {text} {fence}"
+def _prose(text: str) -> str:
+    """The text on one line, with all but plain words as code."""
+    runs = groupby(spell_controls(text).split(), key=lambda word: bool(_PLAIN_WORD.fullmatch(word)))
+    drawn = [" ".join(words) if is_plain else _code(" ".join(words)) for is_plain, words in runs]
+    before, after = " " * text[:1].isspace(), " " * text[-1:].isspace()
+    return f"{before}{' '.join(drawn)}{after}" if drawn else before
 
 
-def _fence(text: str, least: int) -> str:
+def _code(text: str) -> str:
+    ticks = _ticks(text, least=1)
+    return f"`{text}`" if ticks == "`" and text else f"{ticks} {text} {ticks}"
+
+
+def _fenced(text: str) -> str:
+    ticks = _ticks(text, least=3)
+    return f"{ticks}\n{spell_controls(text)}\n{ticks}"
+
+
+def _ticks(text: str, least: int) -> str:
+    """More backticks than the text has in a row."""
     return "`" * max([least, *(len(ticks) + 1 for ticks in re.findall("`+", text))])

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from html import escape
-from io import StringIO
+from typing import TextIO
 
-from evalflow.model.report import Breach, CaseResult, RunRecord
+from evalflow.core.report import Breach, CaseResult, RunRecord
 from evalflow.reports.junit import junit
 from evalflow.reports.markdown import markdown
-from evalflow.reports.terminal.summary import print_summary
+from evalflow.reports.summary import run_document
+from evalflow.reports.terminal import as_plain_text, print_document
 from evalflow.reports.text import label, line, visible
-from evalflow.reports.view import Digest
+from evalflow.reports.view import ReportView
 
 
 class Report(RunRecord):
@@ -25,6 +26,7 @@ class Report(RunRecord):
         removed: The baseline's cases that this run does not have.
         changes: Each case that broke or was fixed on a scorer.
         evidence: Why `confirm` counted or cleared each drop.
+        gate: What fails this run and what does not, in sentences.
         scorers: By name, each scorer's counts and limits.
         metrics: By name, each metric's `value`, `interval`, `baseline` and whether it `passed`.
         format: The version of report.json.
@@ -37,31 +39,34 @@ class Report(RunRecord):
         baseline_pass_rate: The pass rate of what it was compared with.
         difference: The change from the baseline in pass rate, cost and time.
         branch: Its line of history; `None` for the main line.
-        strict: Whether `strict` was on.
+        strict: Whether `strict` was on, as it is by default.
         repeats: The most attempts that a case had.
+        rerun: With `failed`, the cases that are `fixed`, still `failing`, or `left` to run.
+        replay: With `replay`, the model calls that were `reused` and `sent`, and the usage `saved`.
         subject_usage: The subject's tokens and cost, if it reported any.
         judging: The judges' requests, cache hits, tokens and cost.
         trend: The recent runs, and the cases that are failing or flaky in them.
         folder: Where the run's files are.
         resume_command: The shell command that resumes it.
+        causes: The failing cases by cause, largest first. Each has a `title` and `cases`.
+        slices: The kinds of case that fail more often: `title`, `cases`, `pass_rate` and `p`.
+        failed_command: The shell command that runs its failures again.
         experiment: Its outcomes, which a later run can take as `compare`.
     """
 
     def text(self) -> str:
         """The terminal's summary, without colour."""
-        buffer = StringIO()
-        print_summary(self, buffer)
-        return buffer.getvalue()
+        return as_plain_text(run_document(self, "terminal"))
 
     def markdown(self) -> str:
         """A summary that fits in a pull request comment."""
-        return markdown(self)
+        return markdown(run_document(self, "markdown"))
 
     def html(self) -> str:
         """The content of report.html: one page, which fetches nothing."""
-        from evalflow.reports.html import html  # jinja2 is slow to import
+        from evalflow.reports.html import CaseList, html  # jinja2 is slow to import
 
-        return html(self)
+        return html(run_document(self, "html"), CaseList(self) if self.cases else None)
 
     def junit(self) -> str:
         """JUnit XML, with a test for each case and scorer."""
@@ -72,8 +77,8 @@ class Report(RunRecord):
         return self.model_dump_json(indent=2)
 
     def __repr__(self) -> str:
-        digest = Digest(self)
-        return f"<Report {self.name!r}: {digest.verdict}. {digest.tally}>"
+        view = ReportView(self)
+        return f"<Report {self.name!r}: {view.verdict}. {view.tally}>"
 
     __str__ = __repr__
 
@@ -82,6 +87,10 @@ class Report(RunRecord):
         page = self.html().replace("<head>", '<head><base href="about:srcdoc">', 1)
         frame = 'sandbox="allow-scripts allow-popups" width="100%" height="720"'
         return f'<iframe {frame} srcdoc="{escape(page)}"></iframe>'
+
+
+def print_summary(report: RunRecord, file: TextIO | None = None) -> None:
+    print_document(run_document(report, "terminal"), file)
 
 
 _CASES_A_LIMIT = 10
@@ -95,7 +104,7 @@ class EvalFailure(AssertionError):
     """
 
     def __init__(self, report: "Report") -> None:
-        super().__init__("\n".join(_message(report)))
+        super().__init__(visible("\n".join(_message(report))))
         self.report = report
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -103,12 +112,12 @@ class EvalFailure(AssertionError):
 
 
 def _message(run: RunRecord) -> Iterator[str]:
-    digest = Digest(run)
+    view = ReportView(run)
     # pytest's short summary shows the first line alone.
     outcome = "has no verdict" if run.exit_code == 3 else "failed"
     yield f"{label(run.name)} {outcome}: {line('; '.join(run.violations))}"
-    yield digest.tally
-    yield from digest.caveats
+    yield view.tally
+    yield from view.caveats
     cases = {case.name: case for case in run.cases}
     for breach in run.breaches:
         yield f"\n{line(breach.message)}"
@@ -119,11 +128,15 @@ def _message(run: RunRecord) -> Iterator[str]:
             yield f"  and {len(breach.cases) - _CASES_A_LIMIT:,} more"
     yield ""
     yield from (f"Warning: {line(warning, 1000)}" for warning in run.warnings)
-    yield visible(f"Report: {run.folder.rstrip('/')}/report.html")
-    if command := digest.first_rerun:
-        yield visible(f"Run again: {command}")
-    if digest.resume:
-        yield visible(f"Resume: {digest.resume}")
+    yield f"Report: {run.folder.rstrip('/')}/report.html"
+    if command := view.first_rerun:
+        yield f"Run again: {command}"
+    if view.rerun_failures:
+        yield f"Run the failures again: {view.rerun_failures}"
+    if view.resume:
+        yield f"Resume: {view.resume}"
+    if view.approve:
+        yield f"Approve: {view.approve}"
 
 
 def _reason(breach: Breach, case: CaseResult) -> str:

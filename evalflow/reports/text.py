@@ -5,10 +5,13 @@ import re
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from hashlib import sha256
+from urllib.parse import quote
 
-from evalflow.common.values import as_text, preview, shorten, to_jsonable
-from evalflow.model.step import Step
-from evalflow.model.usage import Usage
+from evalflow.core.report import Interval, JudgeActivity, MetricResult
+from evalflow.core.step import Step
+from evalflow.core.usage import Usage
+from evalflow.core.values import as_text, count, preview, shorten, to_jsonable
 
 # What drives a terminal, reorders the text around it, or is not allowed in XML.
 _HIDDEN = (
@@ -16,10 +19,27 @@ _HIDDEN = (
 )
 _HIDDEN_IN_BLOCK = re.compile(f"[{_HIDDEN}]")
 _HIDDEN_IN_LINE = re.compile(f"[\t\n{_HIDDEN}]")
+# What precedes the sign that makes a command. GitHub reads `::` at the start of a trimmed line,
+# here also after a colour code. It, Azure and TeamCity read the forms with `##` anywhere.
+_HASH_COMMAND = r"##(?:vso|teamcity)?(?=\[)"
+_CI_COMMAND = re.compile(
+    rf"^(?:[^\S\n]|[\u200b-\u200f\ufeff]|\x1b\[[0-9;]*m)*+(?=::)|{_HASH_COMMAND}", re.MULTILINE
+)
+_LONGEST_KEY = 80
 _WEB_URL = re.compile(r"https?://[\w.:/%~+-]{1,500}", re.ASCII)
 
 
 def visible(text: str) -> str:
+    """Text that is safe to print: no terminal or CI runner takes any of it as a command."""
+    return without_ci_commands(spell_controls(text))
+
+
+def without_ci_commands(text: str) -> str:
+    r"""Whole lines, with a backslash in each CI command: `\::error::`, `##\[error]`."""
+    return _CI_COMMAND.sub(r"\g<0>\\", text)
+
+
+def spell_controls(text: str) -> str:
     """The text with its control characters spelt out, but for line breaks and tabs."""
     return _HIDDEN_IN_BLOCK.sub(_spell, text.replace("\r\n", "\n"))
 
@@ -70,10 +90,23 @@ def case_flag(name: str) -> str:
     """`--case NAME`, quoted so that a shell hands over exactly that name."""
     if _HIDDEN_IN_LINE.search(name):
         escaped = name.replace("\\", "\\\\").replace("'", "\\'")
-        quoted = f"$'{_HIDDEN_IN_LINE.sub(_spell_bytes, escaped)}'"
+        quoted, reopen = f"$'{_HIDDEN_IN_LINE.sub(_spell_bytes, escaped)}'", "'$'"
     else:
-        quoted = shlex.quote(name)
+        quoted, reopen = shlex.quote(name), "''"
+    # The backslash that disarms a CI command would change the name, so end the quotes there.
+    quoted = re.sub(_HASH_COMMAND, rf"\g<0>{reopen}", quoted)
     return f"--case={quoted}" if name.startswith("-") else f"--case {quoted}"
+
+
+def case_key(name: str) -> str:
+    """Names a case in a link, in the same way in every run."""
+    if len(name) <= _LONGEST_KEY and name.isprintable():
+        return name
+    return sha256(name.encode(errors="replace")).hexdigest()[:16]
+
+
+def case_anchor(name: str) -> str:
+    return f"case={quote(case_key(name), safe='')}"
 
 
 def web_url(url: str | None) -> bool:
@@ -88,6 +121,10 @@ def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "<0.1%"
     return f"{share * 100:.1f}".removesuffix(".0") + "%"
+
+
+def percent_range(interval: Interval | None) -> str:
+    return " to ".join(map(percent, interval or ())) or "-"
 
 
 def decimal(value: float | None) -> str:
@@ -120,6 +157,27 @@ def spending(usage: Usage) -> str:
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
     cost = f"cost {dollars(usage.cost)}"
     return f"{tokens}, {cost}" if usage.input_tokens or usage.output_tokens else cost
+
+
+def judge_work(judging: JudgeActivity) -> str:
+    """The judges' requests and cost. Empty if the run asked no judge."""
+    said = []
+    if judging.requests or judging.cached:
+        said += [count(judging.requests, "request"), count(judging.cached, "cached answer")]
+    if judging.usage or judging.requests:
+        said.append(spending(judging.usage) if judging.usage else "cost unknown")
+    return ", ".join(said)
+
+
+def amount(metric: MetricResult, number: float | None) -> str:
+    """A value of the metric, in its unit."""
+    if number is None:
+        return "-"
+    if metric.unit == "share":
+        return f"{min(number, 0.999) if number < 1 else number:.3f}"
+    if metric.unit == "number":
+        return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+    return duration(number) if metric.unit == "seconds" else dollars(number)
 
 
 def moment(time: datetime) -> str:

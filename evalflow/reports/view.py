@@ -1,18 +1,17 @@
-"""What a reader needs from a run, worst first. Every format is drawn from this."""
+"""What a reader needs from a run, worst first: its verdict, failing cases, errors and commands."""
 
+import shlex
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from evalflow.common.values import count
-from evalflow.model.experiment import RunFacts
-from evalflow.model.report import CaseResult, Evidence, RunRecord, ScorerSummary
-from evalflow.model.score import Score
-from evalflow.model.turn import HarnessPart
-from evalflow.reports.differences import difference_facts
-from evalflow.reports.text import case_flag, label, line, percent, spending
-
-Tone = Literal["good", "bad", "warn"]
+from evalflow.core.experiment import Expense
+from evalflow.core.report import CaseResult, Difference, Evidence, RunRecord
+from evalflow.core.score import Score
+from evalflow.core.values import count
+from evalflow.reports.document import Tone
+from evalflow.reports.text import case_flag, dollars, duration, label, line, percent, percent_range
 
 _VERDICTS: dict[int, tuple[str, Tone]] = {
     0: ("Passed", "good"),
@@ -46,24 +45,9 @@ class Miss(NamedTuple):
         return line(self.score.explanation) + (f" ({line(self.note)})" if self.note else "")
 
 
-class ErrorGroup(NamedTuple):
-    """One error, with every case that met it."""
+class ReportView:
+    """Answers questions about a run that its record leaves to be worked out."""
 
-    scorer: str | None
-    """`None` for an error that left the attempt without an output."""
-    harness: HarnessPart | None
-    """The part of the harness that failed, if the error is not the subject's."""
-    message: str
-    cases: list[str]
-
-    @property
-    def source(self) -> str:
-        if self.scorer is not None:
-            return f"scorer {label(self.scorer)}"
-        return f"the {self.harness or 'subject'}"
-
-
-class Digest:
     def __init__(self, run: RunRecord) -> None:
         self.run = run
         self.verdict, self.tone = _VERDICTS[run.exit_code]
@@ -87,7 +71,7 @@ class Digest:
             return "No case was scored."
         rate = percent(run.pass_rate)
         if run.interval:
-            rate += f" (95% interval {percent(run.interval[0])} to {percent(run.interval[1])})"
+            rate += f" (95% interval {percent_range(run.interval)})"
         needed = "" if run.threshold is None else f", threshold {percent(run.threshold)}"
         return f"{self.passed:,} of {count(self.scored, 'case')} passed: {rate}{needed}."
 
@@ -112,6 +96,8 @@ class Digest:
             caveats.append(f"Partial run: {line(run.selection)}")
         if run.selection and not run.complete and run.passed and self.failing:
             caveats.append("Its misses are within limits that are meant for all the cases.")
+        if run.replay and run.replay.reused:
+            caveats.append("Partial run: the model may no longer answer as it was recorded.")
         if not run.complete and not caveats:
             caveats.append(
                 "Partial run (a rescore, or --judge none): it cannot be the last green run."
@@ -131,55 +117,19 @@ class Digest:
         return [] if self.run.fresh else self.run.removed
 
     @property
-    def facts(self) -> list[tuple[str, str]]:
-        """What the run was compared with and what it took, where there is anything to say."""
-        run, judging = self.run, self.run.judging
-        judge = [spending(judging.usage)] if judging.usage else []
-        if judging.requests and not judging.usage:
-            judge.append("cost unknown")
-        if judging.requests or judging.cached:
-            judge.insert(
-                0, f"{count(judging.requests, 'request')}, {count(judging.cached, 'cached answer')}"
-            )
-        baseline = run.baseline and line(run.baseline)
-        if baseline and run.baseline_pass_rate is not None:
-            baseline += f", where {percent(run.baseline_pass_rate)} passed"
-        drawn = len(run.cases) + len(run.not_run)
-        facts = {
-            "Branch": run.branch and label(run.branch),
-            "Cases": run.sampled_from and f"a random sample: {drawn:,} of {run.sampled_from:,}",
-            "Baseline": baseline,
-            **self.differences,
-            "Sample" if run.fresh else "Confirm": run.sensitivity,
-            "History": run.held_back and f"not the last green run: {line(run.held_back)}",
-            "Repeats": run.repeats > 1 and f"{run.repeats} attempts a case",
-            "Reused": run.reused and f"{count(run.reused, 'attempt')} from an earlier run",
-            "Retries": self._retries(),
-            "Subject": run.subject_usage and spending(run.subject_usage),
-            "User": run.user_usage and f"simulated, {spending(run.user_usage)}",
-            "Judge": ", ".join(judge),
-        }
-        return [(name, fact) for name, fact in facts.items() if isinstance(fact, str) and fact]
-
-    @property
     def corrected(self) -> dict[str, str]:
         """For each scorer with sampled labels: its own pass rate, and the corrected one."""
         return {
             name: f"passed {percent(rate.uncorrected)} of outputs. Corrected by "
             f"{count(rate.labels, 'label')}: {percent(rate.value)} (95% interval "
-            f"{percent(rate.interval[0])} to {percent(rate.interval[1])})."
+            f"{percent_range(rate.interval)})."
             for name, of in self.run.scorers.items()
             if (rate := of.corrected)
         }
 
-    @property
-    def differences(self) -> dict[str, str]:
-        """How the pass rate, the cost and the latency moved from the baseline's."""
-        return {name: fact for name, fact in difference_facts(self.run.difference).items() if fact}
-
     def breached(self, scorer: str, *kinds: str) -> bool:
         """Whether one of the scorer's limits of these kinds is broken; by default, any."""
-        kinds = kinds or ("miss", "drop", "must", "decline", "no-verdict")
+        kinds = kinds or ("miss", "drop", "must", "decline", "no-verdict", "no-baseline")
         summary = self.run.scorers[scorer]
         # Misses that are all drops too are reported once, as drops.
         if (
@@ -199,25 +149,35 @@ class Digest:
             musts_held = not any(case.scores[scorer].missed for scorer in case.must)
             return case.name not in blocking, case.name not in self._broken, musts_held
 
-        found = (
+        return sorted((case for case in self.run.cases if case.failing), key=rank)
+
+    @cached_property
+    def with_errors(self) -> list[CaseResult]:
+        """The cases in which the subject, the harness or a scorer had an error."""
+        return [
             case
-            for case in self.run.cases
-            if any(score.missed for score in case.scores.values())
-            or (not case.passed and case.scored)
-        )
-        return sorted(found, key=rank)
+            for case in self.failing
+            if any(score.status == "error" for a in case.attempts for score in a.scores.values())
+        ]
 
     @cached_property
     def errored(self) -> list[CaseResult]:
-        """The failing cases that `errors` accounts for in full."""
-        erring = {name for group in self.errors for name in group.cases}
-        return [case for case in self.failing if case.name in erring and _only_errors(case)]
+        """The failing cases that had only errors."""
+        return [case for case in self.failing if _only_errors(case)]
 
     @cached_property
     def wrong(self) -> list[CaseResult]:
         """The other failing cases."""
         errored = {case.name for case in self.errored}
         return [case for case in self.failing if case.name not in errored]
+
+    @property
+    def examples_first(self) -> list[CaseResult]:
+        """`wrong`, beginning with the worst case of each cause."""
+        cause_of = {case: at for at, cause in enumerate(self.run.causes) for case in cause.cases}
+        worst = {cause_of.get(case.name): case.name for case in reversed(self.wrong)}
+        examples = set(worst.values())
+        return sorted(self.wrong, key=lambda case: case.name not in examples)
 
     @property
     def broken(self) -> list[CaseResult]:
@@ -242,29 +202,6 @@ class Digest:
         ]
         return sorted(found, key=lambda miss: (not miss.blocking, not miss.broke, not miss.must))
 
-    @cached_property
-    def errors(self) -> list[ErrorGroup]:
-        """Identical errors together, the most common first."""
-        groups: dict[tuple[str | None, HarnessPart | None, str], dict[str, None]]
-        groups = defaultdict(dict)
-        for case in self.run.cases:
-            for attempt in case.attempts:
-                if attempt.error is not None:
-                    part = attempt.harness_fault
-                    message = attempt.error.removeprefix(f"the {part} failed: ")
-                    groups[None, part, message][case.name] = None
-                    continue
-                for name, score in attempt.scores.items():
-                    if score.status == "error":
-                        groups[name, None, score.explanation][case.name] = None
-        found = [ErrorGroup(*key, list(cases)) for key, cases in groups.items()]
-        return sorted(found, key=lambda group: -len(group.cases))
-
-    @property
-    def fixed(self) -> dict[str, list[str]]:
-        """Cases by scorer."""
-        return {name: of.fixed for name, of in self.run.scorers.items() if of.fixed}
-
     def rerun(self, case: str) -> str | None:
         """The command that runs one case again. No command line can hold a NUL."""
         if self.run.command is None or "\0" in case:
@@ -278,13 +215,46 @@ class Digest:
         return min(commands, key=lambda command: max(len(command), 300), default=None)
 
     @property
+    def rerun_failures(self) -> str | None:
+        """The command that runs all the failures again, if `first_rerun` would leave some out."""
+        left = self.run.rerun.left if self.run.rerun else []
+        return self.run.failed_command if len(self.failing) > 1 or left else None
+
+    @property
+    def fixed_since(self) -> str | None:
+        """What `--failed` found, as a sentence."""
+        if (rerun := self.run.rerun) is None:
+            return None
+        failures = count(len(rerun.fixed) + len(rerun.failing), "failure")
+        left = f" {count(len(rerun.left), 'other')} did not run." if rerun.left else ""
+        return f"Fixed {len(rerun.fixed):,} of {failures} of run {label(rerun.of)}.{left}"
+
+    @property
+    def replayed(self) -> str | None:
+        if (replay := self.run.replay) is None:
+            return None
+        cost = replay.saved and replay.saved.cost
+        saved = f", {dollars(cost)} saved" if cost else ""
+        calls = count(replay.reused + replay.sent, "model call")
+        return f"{replay.reused:,} of {calls} replayed{saved}"
+
+    @property
     def resume(self) -> str | None:
         """The command that may give a verdict: it runs what is missing, and the errors again."""
         run = self.run
-        unfinished = run.stopped or (run.exit_code == 3 and self.errors)
+        unfinished = run.stopped or (run.inconclusive and self.with_errors)
         return run.resume_command if unfinished else None
 
-    def _retries(self) -> str:
+    @property
+    def approve(self) -> str | None:
+        """The command that makes this run the baseline, if the lack of one is all that is wrong."""
+        run = self.run
+        if run.exit_code != 3 or run.inconclusive or not run.complete:
+            return None
+        return shlex.join(["evalflow", "approve", run.run_id])
+
+    @property
+    def retries(self) -> str:
         subject = scorers = 0
         for case in self.run.cases:
             for attempt in case.attempts + case.extra_attempts:
@@ -295,23 +265,32 @@ class Digest:
         return ", ".join(f"{number:,} {what}" for what, number in parts.items() if number)
 
 
-def limits(summary: ScorerSummary, compared: bool) -> tuple[str, str]:
-    """A scorer's misses and its drops, each over the number allowed."""
-    allowed = "any" if summary.allowed_misses is None else f"{summary.allowed_misses:,}"
-    drops = f"{len(summary.broke):,} / {summary.allowed_drops:,}" if compared else "-"
-    return f"{summary.misses:,} / {allowed}", drops
+def difference_facts(difference: Difference | None) -> dict[str, str]:
+    """The change in pass rate, cost and latency, each under its title."""
+    if difference is None:
+        return {}
+    low, high = map(_points, difference.interval)
+    cases = count(difference.cases, "case")
+    over = f"paired on {cases}" if difference.paired else "on different cases"
+    facts = {"Change": f"{_points(difference.value)} points (95% interval {low} to {high}), {over}"}
+    before, now = difference.before or Expense(), difference.now or Expense()
+    if before.cost is not None and now.cost is not None:
+        facts["Cost"] = _moved(before.cost, now.cost, dollars, "an attempt")
+    # Under a hundredth of a second, a time says more about the machine than the subject.
+    if before.seconds and now.seconds and max(before.seconds, now.seconds) >= 0.01:
+        facts["Latency"] = _moved(before.seconds, now.seconds, duration, "at the median")
+    return facts
 
 
-def standing(run: RunFacts) -> tuple[str, Tone]:
-    if not run.complete:
-        return "partial", "warn"
-    if run.inconclusive:
-        return "no verdict", "warn"
-    if run.approved:
-        return "approved", "good"
-    if run.held_back:
-        return "passed, held back", "warn"
-    return ("passed", "good") if run.passed else ("failed", "bad")
+def _points(share: float) -> str:
+    points = round(share * 100, 1)
+    return f"{points:+g}" if points else "0"
+
+
+def _moved(old: float, new: float, show: Callable[[float], str], unit: str) -> str:
+    ratio = new / old if old else 0
+    change = f"{ratio:.1f} times as much" if ratio >= 2 else f"{ratio - 1:+z.0%}"
+    return f"{show(new)} {unit}, from {show(old)}" + f" ({change})" * bool(old)
 
 
 def _only_errors(case: CaseResult) -> bool:

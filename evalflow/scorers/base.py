@@ -1,16 +1,62 @@
-"""`Check`, the class of every built-in code scorer, and checks of scorers' arguments."""
+"""`Scorer`, its two kinds that need no judge, and checks of scorers' arguments."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
-from evalflow.common.errors import ConfigError
-from evalflow.model.attempt import Attempt
-from evalflow.model.score import Score
+from evalflow.core.attempt import Attempt, Observations
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.score import Score
+from evalflow.core.source import is_evalflows
 
 ScorerFunction = Callable[[Attempt], bool | float | Score | Awaitable[bool | float | Score]]
 """A sync or async function that scores an `Attempt`. It returns a bool, a number from 0 to 1 (only
 1 passes) or a `Score`."""
+
+
+class Scorer:
+    """What a run needs to know of any scorer: a user's function, a `Check` or a judged one."""
+
+    def code(self) -> ScorerFunction | None:
+        """Return the function that scores an attempt, or `None` if it has questions for a judge."""
+        return None
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The data that it must have, so that a mistake is found before the run.
+
+        Each is a `Case` field that some case must have, or an argument that the evaluation must
+        have: "citations" or "state".
+        """
+        return ()
+
+    def needs_judge(self, case: Case) -> bool:
+        """Whether scoring this case may take a request to a judge.
+
+        Args:
+            case: The case, before any attempt at it.
+        """
+        return False
+
+    def warnings(self, attempts: Sequence[Observations]) -> list[str]:
+        """What only a whole run can show to be wrong with this scorer's arguments.
+
+        Args:
+            attempts: All of the run's attempts.
+        """
+        return []
+
+
+@dataclass(frozen=True)
+class FunctionScorer(Scorer):
+    """A user's own function."""
+
+    function: ScorerFunction
+
+    def code(self) -> ScorerFunction:
+        return self.function
 
 
 class CannotTell(Exception):
@@ -18,17 +64,14 @@ class CannotTell(Exception):
 
 
 @dataclass(frozen=True)
-class Check:
-    """A code scorer that declares the data it needs, so that a mistake is found before the run.
-
-    The built-in scorers return one. Call it with an `Attempt` to get a `Score`.
+class Check(Scorer):
+    """A built-in code scorer. Call it with an `Attempt` to get a `Score`.
 
     Args:
         name: The kind of check, such as "mentions".
         settings: The arguments that it was made with. With `name`, they are its fingerprint.
         score: The function that scores an attempt.
-        needs: `Case` fields that at least one case must have, or "citations" if the evaluation
-            must have that argument.
+        needs: The data that it must have, as for any `Scorer`.
     """
 
     name: str
@@ -42,8 +85,12 @@ class Check:
         except CannotTell as why:
             return Score.error(str(why))
 
+    def code(self) -> ScorerFunction:
+        return self
+
     def __fingerprint__(self) -> object:
-        return [self.name, self.settings]
+        is_built_in = isinstance(self.score, FunctionType) and is_evalflows(self.score)
+        return [self.name, self.settings, None if is_built_in else self.score]
 
 
 def verdict(miss: str | None) -> Score:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
-from evalflow.model.step import Step
-from evalflow.scorers.matches import Mismatch, Path, differences
+from evalflow.core.step import Step
+from evalflow.scorers.matches import PADDED, Mismatch, Path, differences
 from evalflow.tracing.messages import from_json
 
 ArgsRule = Literal["exact", "subset", "ignore"]
@@ -149,6 +149,8 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     if (keyed or type(value) is list) and len(path) < 8:  # the limit also ends a cycle
         for key, item in value.items() if keyed else enumerate(value):
             yield from _leaves(item, (*path, key))
+    elif isinstance(value, str) and PADDED.fullmatch(value):
+        yield path, _OBJECT
     elif type(value) in (str, int, float, bool, type(None)) and value == value:
         yield path, value
     else:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -16,22 +17,27 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 
-from evalflow.common.errors import ConfigError, describe
-from evalflow.common.values import (
+from evalflow.core.attempt import Attempt, StateChange, Turn, path_text
+from evalflow.core.case import is_missing
+from evalflow.core.errors import ConfigError, describe
+from evalflow.core.file import File
+from evalflow.core.score import Checked, Score
+from evalflow.core.values import (
+    Cell,
+    TableObject,
     as_text,
     count,
+    identical,
     is_dataclass_instance,
     is_number,
     preview,
     shorten,
+    spelt,
     to_jsonable,
+    without_nulls,
 )
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import is_missing
-from evalflow.model.file import File
-from evalflow.model.score import Score
-from evalflow.model.turn import StateChange, Turn, path_text
 from evalflow.scorers.base import CannotTell, Check, required, some, verdict
+from evalflow.scorers.causes import caused, general_path, is_label, multiple
 
 _Field = str | int | Callable[[Any], Any]
 
@@ -55,9 +61,10 @@ def matches(field: _Field | None = None, *, rel: float = 0.0, abs: float = 0.0) 
 
     def score(attempt: Attempt) -> Score:
         found = comparison.misses(required(attempt, "expected_output"), attempt.output, "output")
-        return verdict(str(next(found, "")) or None)
+        first = next(found, None)
+        return _fail(str(first), first, "output") if first else Score(passed=True)
 
-    return Check("matches", comparison.settings, score, needs=("expected_output",))
+    return Check("matches", tuple(comparison), score, needs=("expected_output",))
 
 
 def final_state(field: _Field | None = None, *, rel: float = 0.0, abs: float = 0.0) -> Check:
@@ -83,12 +90,12 @@ def final_state(field: _Field | None = None, *, rel: float = 0.0, abs: float = 0
             raise CannotTell("there is no state: `state` returned None, or the row has none")
         found = list(islice(comparison.misses(expected, attempt.state, "state"), 1000))
         told = [
-            _with_its_cause(each, attempt) if place < 3 and not callable(field) else str(each)
+            _with_its_origin(each, attempt) if place < 3 and not callable(field) else str(each)
             for place, each in enumerate(found)
         ]
-        return verdict(some(told, "; ", most=3))
+        return _fail(some(told, "; ", most=3), found[0], "state") if found else Score(passed=True)
 
-    return Check("final_state", comparison.settings, score, needs=("expected_state",))
+    return Check("final_state", tuple(comparison), score, needs=("expected_state", "state"))
 
 
 class _Comparison(NamedTuple):
@@ -104,10 +111,6 @@ class _Comparison(NamedTuple):
             if not is_number(given) or not 0 <= given < math.inf:
                 raise ConfigError(f"{scorer}({name}=) must be a number, 0 or more, not {given!r}.")
         return cls(field, float(rel), float(abs))
-
-    @property
-    def settings(self) -> tuple[object, ...]:
-        return tuple(self) if self.rel or self.abs else (self.field,)
 
     def misses(self, expected: Any, actual: Any, noun: str) -> Iterator["Mismatch | str"]:
         if self.field is not None:
@@ -128,8 +131,25 @@ class _Comparison(NamedTuple):
                 yield each
 
 
-def _with_its_cause(miss: "Mismatch | str", attempt: Attempt) -> str:
-    """A wrong value, with its row where only a number locates it, and the turns that wrote it."""
+def _fail(explanation: str, first: "Mismatch | str", noun: str) -> Score:
+    """A fail whose cause is the first difference in the output or the state."""
+    score = verdict(explanation)
+    checked: Checked = "state" if noun == "state" else "value"
+    if isinstance(first, str):
+        return caused(score, checked, f"the {noun} lacks the field to compare")
+    where = f"{general_path(first.path)} in the {noun}" if first.path else f"the {noun}"
+    cause = f"{where} {first.kind}"
+    if times := multiple(first.expected, first.actual):
+        return caused(score, checked, cause, f"{where} is {times}")
+    if is_label(first.expected) and is_label(first.actual):
+        confusion = f"{where} is {preview(first.actual)}, not {preview(first.expected)}"
+        return caused(score, checked, cause, confusion, splits=noun == "output")
+    exact = f"{shorten(path_text(first.path), 120)} in the {noun}" if first.path else where
+    return caused(score, checked, cause, f"{exact} {first.kind}")
+
+
+def _with_its_origin(miss: "Mismatch | str", attempt: Attempt) -> str:
+    """Describe a wrong value, with the turns that wrote it and, if it is in a list, its row."""
     if isinstance(miss, str):
         return miss
     text, path = str(miss), miss.path
@@ -187,6 +207,8 @@ def _pick(value: Any, field: _Field) -> Any:
 Path = tuple[str | int, ...]
 
 _TEXT_IN_JSON = date | time | timedelta | Decimal | UUID | PurePath | AnyUrl
+# YAML keeps `19.90` as text, since it may be a version.
+PADDED = re.compile(r"-?[0-9]+\.[0-9]+0")
 _ABSENT = object()
 
 
@@ -197,6 +219,15 @@ class Mismatch(NamedTuple):
 
     def __str__(self) -> str:
         return located(self.path, _contrast(self.expected, self.actual))
+
+    @property
+    def kind(self) -> str:
+        """What is wrong, without the values."""
+        if self.actual is _ABSENT or self.expected is _ABSENT:
+            return "is missing" if self.actual is _ABSENT else "is not expected"
+        if isinstance(self.expected, list) and isinstance(self.actual, list):
+            return f"has too {'few' if len(self.actual) < len(self.expected) else 'many'} items"
+        return "is wrong"
 
 
 def located(path: Iterable[str | int], problem: str) -> str:
@@ -209,11 +240,16 @@ def differences(
     expected: Any, actual: Any, *, subset: bool = False, path: Path = ()
 ) -> Iterator[Mismatch]:
     """Yield each difference, in the order of `expected`. With `subset`, extra keys are allowed."""
+    if type(expected) is type(actual) is dict and identical(expected, actual):
+        return
     if _typed(expected) and _typed(actual) and type(expected) is not type(actual):
         yield Mismatch(path, expected, actual)
         return
+    expected, actual = _untyped(expected, actual), _untyped(actual, expected, is_expected=False)
     want, got = _plain(expected, actual), _plain(actual, expected)
     if isinstance(want, Mapping) and isinstance(got, Mapping):
+        if isinstance(want, TableObject):
+            want, got = without_nulls(want), without_nulls(got)
         want, got = _by_text(want), _by_text(got)
         for key in want if subset else want | got:
             if key in want and key in got:
@@ -234,6 +270,19 @@ def differences(
 def _typed(value: Any) -> bool:
     """Whether this is a model, enum or dataclass. Two of those must be of one class to be equal."""
     return isinstance(value, BaseModel | Enum) or is_dataclass_instance(value)
+
+
+def _untyped(value: Any, other: Any, *, is_expected: bool = True) -> Any:
+    """Read a text as a number or a bool, if `other` is one and the text could not be written so."""
+    if not isinstance(value, str):
+        return value
+    other = other.item() if type(other).__module__ == "numpy" and not other.ndim else other
+    had_no_type = isinstance(value, Cell) or (is_expected and PADDED.fullmatch(value))
+    if isinstance(other, Decimal) or (had_no_type and isinstance(other, int | float)):
+        meant = spelt(value)
+        if meant is not None and isinstance(meant, bool) == isinstance(other, bool):
+            return float(meant) if isinstance(other, float) else meant
+    return value
 
 
 def _plain(value: Any, other: Any) -> Any:

@@ -1,18 +1,20 @@
 """Scorers for the sources that a subject retrieved and cited."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from evalflow.common.errors import ConfigError
-from evalflow.common.text import without_code
-from evalflow.common.values import count, preview
-from evalflow.model.attempt import Attempt
-from evalflow.model.score import Score
+from evalflow.core.attempt import Attempt
+from evalflow.core.errors import ConfigError
+from evalflow.core.score import Score, not_for_this_case
+from evalflow.core.text import without_code
+from evalflow.core.values import count, preview
 from evalflow.scorers.base import Check, share, some, verdict, whole_number
-from evalflow.scorers.output import answer_text
+from evalflow.scorers.causes import caused
+from evalflow.scorers.text import answer_text
 
 _LIST_IN_BRACKETS = re.compile(r"\[([^\[\]\n]*)\]")
 _RANGE = re.compile(r"([1-9]\d?)[-–](\d\d?)")
@@ -94,7 +96,8 @@ def citation_count(min: int = 1, skip_when: Callable[[Attempt], object] | None =
         if attempt.cited_refs is None:
             return Score.error("citations are not read; give the evaluation `citations=`")
         cited = len(set(attempt.cited_refs))
-        return verdict(f"cites {count(cited, 'source')}, needs {min}" if cited < min else None)
+        why = f"cites {count(cited, 'source')}, needs {min}" if cited < min else None
+        return caused(verdict(why), "limit", "the output cites too few sources")
 
     return Check("citation_count", (min, skip_when), score, needs=("citations",))
 
@@ -109,27 +112,82 @@ def recall(k: int | None = None, at_least: float = 1.0) -> Check:
         k: Count only the first `k` retrieved refs. By default all count.
         at_least: The share of the relevant refs that is needed, above 0 and up to 1.
     """
+    return _ranking("recall", k, at_least, lambda hits, relevant: sum(hits) / relevant)
+
+
+def precision(k: int | None = None, at_least: float = 1.0) -> Check:
+    """Make a scorer whose value is the share of the retrieved refs that are relevant.
+
+    It needs what `recall` needs. For a mean over cases, use `metrics.mean`.
+
+    Args:
+        k: Take the share of the first `k` places, even if fewer are filled. By default, of all.
+        at_least: The value that passes, above 0 and up to 1.
+    """
+    return _ranking("precision", k, at_least, lambda hits, _: sum(hits) / (k or len(hits) or 1))
+
+
+def mrr(k: int | None = None, at_least: float = 1.0) -> Check:
+    """Make a scorer whose value is 1 over the rank of the first relevant ref, or 0 without one.
+
+    It needs what `recall` needs. Its `metrics.mean` is the mean reciprocal rank.
+
+    Args:
+        k: Count only the first `k` retrieved refs. By default all count.
+        at_least: The value that passes. At 0.5, a relevant ref has to be first or second.
+    """
+    return _ranking(
+        "mrr", k, at_least, lambda hits, _: 1 / (hits.index(True) + 1) if any(hits) else 0.0
+    )
+
+
+def ndcg(k: int | None = None, at_least: float = 1.0) -> Check:
+    """Make a scorer whose value is the ranking's normalised discounted cumulative gain.
+
+    It is 1 when the relevant refs come first, in any order. It needs what `recall` needs.
+
+    Args:
+        k: Count only the first `k` places, of this ranking and of the best. By default all count.
+        at_least: The value that passes, above 0 and up to 1.
+    """
+
+    def gain(hits: list[bool]) -> float:
+        return sum(hit / math.log2(rank + 1) for rank, hit in enumerate(hits[:k], 1))
+
+    return _ranking("ndcg", k, at_least, lambda hits, best: gain(hits) / gain([True] * best))
+
+
+def _ranking(
+    name: str, k: int | None, at_least: float, measure: Callable[[list[bool], int], float]
+) -> Check:
+    """`measure` is given whether each place holds a new relevant ref, and how many there are."""
     if k is not None:
-        whole_number(k, "recall(k=)", least=1)
-    share(at_least, "recall(at_least=)")
+        whole_number(k, f"{name}(k=)", least=1)
+    share(at_least, f"{name}(at_least=)")
 
     def score(attempt: Attempt) -> Score:
-        relevant = dict.fromkeys(map(_ref, attempt.case.relevant_refs))
+        relevant = dict.fromkeys(map(_ref, attempt.case.relevant_refs), True)
         if not relevant:
-            return Score.skip("the case has no relevant_refs")
+            return not_for_this_case("the case has no relevant_refs")
         if attempt.retrieved_refs is None:
             return Score.error("retrieval was not observed; return Reply(..., retrieved_refs=)")
-        retrieved = [_ref(ref) for ref in attempt.retrieved_refs[:k]]
-        missing = relevant.keys() - retrieved
-        value = (len(relevant) - len(missing)) / len(relevant)
-        why = ""
-        if missing:
-            named = some([preview(ref) for ref in relevant if ref in missing])
+        retrieved, missing = [_ref(ref) for ref in attempt.retrieved_refs[:k]], dict(relevant)
+        hits = [missing.pop(ref, False) for ref in retrieved]
+        value, why = measure(hits, len(relevant)), ""
+        if value < 1 and missing:
             top = f" in the top {k}" if k else ""
-            why = f"did not retrieve {named}{top}; got {preview(retrieved)}"
-        return Score(passed=value >= at_least, value=value, explanation=why)
+            why = f"did not retrieve {some(list(map(preview, missing)))}{top}"
+        elif value < 1:
+            ranks = [str(rank) for rank, hit in enumerate(hits, 1) if hit]
+            why = f"the relevant refs are ranked {some(ranks)}"
+        why = why and f"{why}; got {preview(retrieved)}"
+        score = Score(passed=value >= at_least, value=value, explanation=why)
+        if not missing:
+            return caused(score, "retrieval", "irrelevant refs were retrieved, or ranked too high")
+        detail = f"the relevant ref {preview(next(iter(missing)))} was not retrieved"
+        return caused(score, "retrieval", "a relevant ref was not retrieved", detail)
 
-    return Check("recall", (k, float(at_least)), score, needs=("relevant_refs",))
+    return Check(name, (k, float(at_least)), score, needs=("relevant_refs",))
 
 
 def _ref(ref: object) -> str:

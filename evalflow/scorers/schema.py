@@ -3,19 +3,38 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, to_jsonable_python
 
-from evalflow.common.errors import ConfigError
-from evalflow.common.values import preview, shorten
-from evalflow.model.attempt import Attempt
-from evalflow.model.score import Score
+from evalflow.core.attempt import Attempt
+from evalflow.core.errors import ConfigError
+from evalflow.core.score import Score
+from evalflow.core.values import preview, shorten
 from evalflow.scorers.base import Check, some, verdict
-from evalflow.scorers.matches import located
+from evalflow.scorers.causes import caused, general_path
+from evalflow.scorers.matches import Path, located
 
-Faults = Callable[[Any], list[str]]
+if TYPE_CHECKING:
+    from referencing import Resource
+
+
+class _Fault(NamedTuple):
+    path: Path
+    rule: str
+    """The schema's keyword, or pydantic's type of error."""
+    problem: str
+
+    def __str__(self) -> str:
+        return located(self.path, self.problem)
+
+
+Faults = Callable[[Any], list[_Fault]]
+"""Lists what is wrong with a value."""
+
+_MOST_FAULTS = 100
 
 
 def fits_schema(schema: Any) -> Check:
@@ -29,12 +48,13 @@ def fits_schema(schema: Any) -> Check:
     Raises:
         ConfigError: The schema is invalid, accepts everything, or has a `$ref` to another document.
     """
+    settings = [schema]
     if isinstance(schema, Mapping):
-        faults, settings = _schema_faults(dict(schema)), [schema]
+        faults = _schema_faults(dict(schema))
     else:
         adapter = _adapter(schema)
-        faults, settings = _type_faults(adapter), [schema]
-        with suppress(PydanticUserError):  # a fingerprint cannot see into `list[Order]`
+        faults = _type_faults(adapter)
+        with suppress(PydanticUserError):  # a fingerprint cannot see into a `TypeAdapter`
             settings.append(adapter.json_schema())
 
     def score(attempt: Attempt) -> Score:
@@ -43,7 +63,12 @@ def fits_schema(schema: Any) -> Check:
         found = faults(attempt.output)
         if found and (parsed := _parsed(attempt.output)) is not None:
             found = faults(parsed)
-        return verdict(some(found, "; ", most=3))
+        if not found:
+            return Score(passed=True)
+        path, rule, _ = found[0]
+        where = f"{general_path(path)} in the output" if path else "the output"
+        score = verdict(some(list(map(str, found)), "; ", most=3))
+        return caused(score, "schema", f"{where} breaks the schema ({rule})")
 
     return Check("fits_schema", tuple(settings), score)
 
@@ -65,19 +90,65 @@ def _adapter(schema: Any) -> TypeAdapter[Any]:
 
 
 def _schema_faults(schema: dict[str, Any]) -> Faults:
-    from evalflow.scorers.json_schema import json_schema_faults  # slow to import
+    """Validates against a JSON Schema, and never uses the network."""
+    # These are slow to import.
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.exceptions import best_match
+    from jsonschema.validators import validator_for
+    from referencing import Registry, Resource
+    from referencing.jsonschema import DRAFT202012
 
-    of_json = json_schema_faults(schema)
+    kind = validator_for(schema, default=Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ConfigError(f"The JSON Schema is not valid: {_schema_fault(error)}.") from None
+    if schema.keys().isdisjoint(kind.VALIDATORS):
+        raise ConfigError(
+            f"The JSON Schema {preview(schema)} accepts anything. "
+            'Give it keywords such as "type", "properties" and "required".'
+        )
+    # Unlike the default registry, an empty one fetches nothing.
+    registry: Registry[Any] = Registry()
+    resource = Resource.from_contents(schema, default_specification=DRAFT202012)
+    _check_refs(resource, registry.resolver_with_root(resource))
+    validator = kind(schema, registry=registry, format_checker=kind.FORMAT_CHECKER)
 
-    def faults(value: Any) -> list[str]:
-        text = _as_json(value)
-        return of_json(json.loads(text)) if text else [f"{preview(value)} has no JSON form"]
+    def faults(value: Any) -> list[_Fault]:
+        if not (text := _as_json(value)):
+            return [_Fault((), "not JSON", f"{preview(value)} has no JSON form")]
+        errors = islice(validator.iter_errors(json.loads(text)), _MOST_FAULTS)
+        return [_schema_fault(best_match([error])) for error in errors]
 
     return faults
 
 
+def _check_refs(resource: "Resource[Any]", resolver: Any) -> None:
+    from referencing.exceptions import Unresolvable
+
+    if isinstance(resource.contents, dict) and (ref := resource.contents.get("$ref")):
+        try:
+            resolver.lookup(ref)
+        except Unresolvable:
+            raise ConfigError(
+                f"The JSON Schema's $ref {ref!r} is not inside it, and nothing is fetched. "
+                'Put that schema under "$defs".'
+            ) from None
+    for part in resource.subresources():
+        _check_refs(part, resolver.in_subresource(part))
+
+
+def _schema_fault(error: Any) -> _Fault:
+    # The message starts with the whole value, however long.
+    message = error.message.replace(repr(error.instance), preview(error.instance), 1)
+    rule = error.validator or "not allowed"
+    if rule == "required" and isinstance(error.validator_value, list):
+        rule += f" {next(key for key in error.validator_value if key not in error.instance)}"
+    return _Fault(tuple(error.absolute_path), rule, shorten(message, 200))
+
+
 def _type_faults(adapter: TypeAdapter[Any]) -> Faults:
-    def faults(value: Any) -> list[str]:
+    def faults(value: Any) -> list[_Fault]:
         found = _rejections(adapter.validate_python, value)
         # Validating as JSON lets a strict model accept a date as text, and any model accept
         # an instance of another class with the same fields.
@@ -97,11 +168,11 @@ def _as_json(value: Any) -> str:
         return ""
 
 
-def _rejections(validate: Callable[[Any], object], value: Any) -> list[str]:
+def _rejections(validate: Callable[[Any], object], value: Any) -> list[_Fault]:
     try:
         validate(value)
     except ValidationError as error:
-        return [located(fault["loc"], _explain(fault)) for fault in error.errors()]
+        return [_Fault(fault["loc"], fault["type"], _explain(fault)) for fault in error.errors()]
     return []
 
 

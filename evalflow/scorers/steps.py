@@ -1,18 +1,20 @@
 """Scorers of the steps that a subject took, and of its time."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, cast, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from evalflow.common.duration import Duration, to_seconds
-from evalflow.common.errors import ConfigError, choices
-from evalflow.common.values import count, preview, shorten
-from evalflow.model.attempt import Attempt
-from evalflow.model.score import Score
-from evalflow.model.step import Step, Steps, explain_invalid
+from evalflow.core.attempt import Attempt, Observations
+from evalflow.core.errors import ConfigError, choices
+from evalflow.core.score import Score
+from evalflow.core.step import Step, Steps, explain_invalid
+from evalflow.core.usage import is_replayed
+from evalflow.core.values import Duration, count, preview, shorten, to_seconds
 from evalflow.scorers.base import (
     CannotTell,
     Check,
@@ -25,13 +27,19 @@ from evalflow.scorers.base import (
     whole_number,
 )
 from evalflow.scorers.call_diff import ArgsRule, CallDiff, compare_calls, counts_as_call
+from evalflow.scorers.causes import caused, general_path, is_label, multiple
+from evalflow.scorers.matches import Mismatch
 from evalflow.tracing.messages import NO_RESULT
-from evalflow.tracing.sightings import UNFINISHED, renamed_tools
+from evalflow.tracing.observed import UNFINISHED, renamed_tools
 
 _HOW_TO_OBSERVE = (
     "mark tools with @traced, return Reply(..., steps=), or give recorded rows `steps`. "
     "For Pydantic AI, pass the agent as the subject or set agent.instrument = True; "
     "for a tracer provider that is not the global one, call watch_spans(provider)"
+)
+_HOW_TO_SEE_ALL = (
+    "put @traced on it, return Reply(output, steps=) with every call, "
+    "or offer the tools to the model through its client or a framework"
 )
 
 
@@ -114,7 +122,8 @@ def never_calls(names: Iterable[str]) -> Check:
         names: The name of a forbidden tool, or several. Names must match exactly.
 
     Returns:
-        A scorer. It gives an error if the tool calls were not observed.
+        A scorer. It gives an error if a call of one of them would not have been seen, or if a
+        name is not one of the subject's tools but is nearly that of one.
 
     Example:
         never_calls(["refund", "delete_account"])
@@ -129,6 +138,8 @@ def never_calls(names: Iterable[str]) -> Check:
             if call.name in banned
         }
         if not found:
+            for name in sorted(banned.difference(attempt.known_tools or ())):
+                _check_unknown_tool(name, attempt, banned)
             return Score(passed=True)
         problems = [
             f"called {_call(step)}"
@@ -137,9 +148,47 @@ def never_calls(names: Iterable[str]) -> Check:
             for step in found.values()
         ]
         why = some(problems, "; ", most=4)
-        return Score(passed=False, explanation=why, wrong_steps=list(found))
+        score = Score(passed=False, explanation=why, wrong_steps=list(found))
+        return caused(score, "calls", f"{found[min(found)].name} was called, which is forbidden")
 
-    return Check("never_calls", (sorted(banned),), score)
+    return _Ban("never_calls", (sorted(banned),), score)
+
+
+class _Ban(Check):
+    def warnings(self, attempts: Sequence[Observations]) -> list[str]:
+        """An agent may get some tools only in some cases, so one attempt cannot show this."""
+        known = {name for each in attempts for name in each.known_tools or ()}
+        called = {step.name for each in attempts for step in each.steps or ()}
+        (banned,) = cast(tuple[list[str]], self.settings)
+        return [
+            f"never_calls bans {name!r}, which is likely a typo: it is none of the subject's "
+            f"known tools ({some(sorted(known), most=10)})."
+            for name in banned
+            if known and name not in known | called
+        ]
+
+
+def _check_unknown_tool(name: str, attempt: Attempt, banned: frozenset[str]) -> None:
+    """Raise unless a call of this tool, which the subject is not known to have, would show."""
+    others = {tool.casefold(): tool for tool in attempt.known_tools or () if tool not in banned}
+    # An MCP server's name is often put before those of its tools.
+    prefixed = [tool for tool in others if re.split(r"__|[./:]", tool)[-1] == name.casefold()]
+    rest = [tool for tool in others if not _are_counterparts(name.casefold(), tool)]
+    if alike := prefixed or get_close_matches(name.casefold(), rest, cutoff=0.9):
+        raise CannotTell(
+            f"{name!r} is none of the subject's known tools, and is likely a typo of "
+            f"{others[alike[0]]!r}. Ban that name, or both"
+        )
+    if attempt.sees_only_known_tools:
+        raise CannotTell(f"a call of {name!r} would not have been seen; {_HOW_TO_SEE_ALL}")
+
+
+def _are_counterparts(one: str, other: str) -> bool:
+    """Whether two names differ as `lock` and `unlock`, `get_x` and `set_x`, or `v1` and `v2` do."""
+    short, long = sorted((one, other), key=len)
+    is_negated = any(long == prefix + short for prefix in ("un", "de", "dis", "re"))
+    stems = {re.sub(r"(?<![a-z])[gs]et|\d+", "*", name) for name in (one, other)}
+    return is_negated or (one != other and len(stems) == 1)
 
 
 def ran_steps(names: Iterable[str], at_least: float = 1.0) -> Check:
@@ -171,7 +220,10 @@ def ran_steps(names: Iterable[str], at_least: float = 1.0) -> Check:
         why = "; ".join(f"{side} {text}" for side, of in sides.items() if (text := _tally(of)))
         passed = value >= at_least
         wrong = None if passed else extra or None
-        return Score(passed=passed, value=value, explanation=why, wrong_steps=wrong)
+        score = Score(passed=passed, value=value, explanation=why, wrong_steps=wrong)
+        if absent := next(missing.elements(), None):
+            return caused(score, "steps", f"the step {absent} is missing")
+        return caused(score, "steps", f"an extra step, {steps[extra[0]].name}") if extra else score
 
     return Check("ran_steps", (sorted(wanted.elements()), float(at_least)), score)
 
@@ -192,7 +244,8 @@ def steps_at_most(n: int) -> Check:
         if len(steps) <= n:
             return Score(passed=True)
         names = _tally(step.name for step in steps)
-        return verdict(f"took {count(len(steps), 'step')}, {n} allowed: {names}")
+        why = f"took {count(len(steps), 'step')}, {n} allowed: {names}"
+        return caused(verdict(why), "limit", f"it took more than {count(n, 'step')}")
 
     return Check("steps_at_most", (n,), score)
 
@@ -205,7 +258,7 @@ def under(seconds: Duration | None = None, *, ms: float | None = None) -> Check:
         ms: The limit in milliseconds, instead of `seconds`.
 
     Returns:
-        A scorer. It gives an error for an attempt that was not timed.
+        A scorer. It gives an error for an attempt that was not timed, and skips a replayed one.
     """
     if seconds is not None and ms is None:
         limit = to_seconds(seconds, "under(seconds=)")
@@ -219,9 +272,14 @@ def under(seconds: Duration | None = None, *, ms: float | None = None) -> Check:
     def score(attempt: Attempt) -> Score:
         if attempt.seconds is None:
             return Score.error("the attempt was not timed: a recorded output has no time")
+        if is_replayed(attempt.replay):
+            return Score(
+                status="skip", explanation="its model calls were replayed", skipped_by="flag"
+            )
         if attempt.seconds <= limit:
             return Score(passed=True)
-        return verdict(f"took {attempt.seconds:.4g} s, {limit:g} s allowed")
+        why = f"took {attempt.seconds:.4g} s, {limit:g} s allowed"
+        return caused(verdict(why), "limit", f"it took more than {limit:g} s")
 
     return Check("under", (limit,), score)
 
@@ -255,17 +313,50 @@ def _score_calls(diff: CallDiff, steps: list[Step]) -> Score:
     unseen = [steps[index].name for index in diff.differing if steps[index].args is None]
     if len(unseen) == len(problems):
         return Score.error(
-            f"the arguments of {_tally(unseen)} were not recorded; record them (for the Anthropic "
-            'SDK, set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content) or use args="ignore"'
+            f"the arguments of {_tally(unseen)} were not recorded; turn on the recording of "
+            'content in your instrumentation, or use args="ignore"'
         )
     # A differing or misplaced call is wrong on both sides: it is extra, and its twin is missing.
     wrong = len(problems) + len(diff.differing) + len(diff.out_of_order)
-    return Score(
+    score = Score(
         passed=False,
         value=_f1(len(diff.right), wrong),
         explanation=some(problems, "; ", most=4),
         wrong_steps=diff.wrong_steps or None,
     )
+    return caused(score, "calls", *_cause_of_calls(diff, steps))
+
+
+def _cause_of_calls(diff: CallDiff, steps: list[Step]) -> tuple[str, str | None]:
+    """The cause and its detail. Of several problems, it takes the first that is explained."""
+    if diff.differing:
+        index, how = next(iter(diff.differing.items()))
+        return _wrong_argument(steps[index].name, how)
+    if diff.missing:
+        name = diff.missing[0].name
+        tries = [step for step in steps if step.name == name]
+        if tries and tries[-1].error is not None:
+            return f"a call of {name} failed", f"{name} failed with {preview(tries[-1].error)}"
+        return f"a call of {name} is missing", None if tries else f"{name} was not called"
+    if diff.extra:
+        name = steps[diff.extra[0]].name
+        is_repeat = any(steps[index].name == name for index in diff.right)
+        return f"an extra call of {name}", f"{name} was called too often" if is_repeat else None
+    return f"{steps[diff.out_of_order[0]].name} was called out of order", None
+
+
+def _wrong_argument(tool: str, how: Mismatch) -> tuple[str, str | None]:
+    if not how.path:
+        return f"{tool} was called with the wrong arguments", None
+    cause, argument = f"{tool} was called with the wrong {how.path[0]}", general_path(how.path)
+    if times := multiple(how.expected, how.actual):
+        return cause, f"{tool} was called with {argument} {times}"
+    if is_label(how.expected) and is_label(how.actual):
+        values = f"{preview(how.actual)}, not {preview(how.expected)}"
+        return cause, f"{tool} was called with {argument} {values}"
+    if len(how.path) == 1 and how.kind == "is wrong":
+        return cause, None
+    return cause, f"{tool} was called, but {argument} {how.kind}"
 
 
 def _why_not_counted(step: Step) -> str:

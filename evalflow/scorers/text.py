@@ -1,28 +1,49 @@
-"""Scorers that look for words and phrases in the output."""
+"""Scorers that look for words and phrases, and how the text of any output is read."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Set
-from dataclasses import dataclass, fields
+from collections import deque
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Set,
+    ValuesView,
+)
+from concurrent.futures import Future
+from dataclasses import astuple, dataclass
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any
 
-from evalflow.common.errors import ConfigError
-from evalflow.common.text import Searchable, normalized
-from evalflow.common.values import is_number, preview, to_jsonable
-from evalflow.model.attempt import Attempt
-from evalflow.model.score import Score
+from pydantic import BaseModel
+
+from evalflow.core.attempt import Attempt
+from evalflow.core.errors import ConfigError
+from evalflow.core.file import File
+from evalflow.core.score import Score, not_for_this_case
+from evalflow.core.text import Searchable, normalized, without_reasoning
+from evalflow.core.values import (
+    as_text,
+    is_dataclass_instance,
+    is_number,
+    preview,
+    spells,
+    to_jsonable,
+)
 from evalflow.scorers.base import CannotTell, Check, flag, required, share, some, texts, verdict
-from evalflow.scorers.output import answer_text, full_text
+from evalflow.scorers.causes import caused
 
 WordsOf = Callable[[Attempt], str | Iterable[str]]
 Words = str | Iterable[str] | WordsOf
 
-# The digits in "hunter2" or "sk-123" are part of a name, so a ban also finds "hunter22".
-_NAME_WITH_DIGITS = re.compile(r"[a-z][-_]?\d\S*$", re.I)
-# A long number is more likely the start of a card, phone or IP number than an amount.
-_LONG_NUMBER = re.compile(r"(?:\d[ .-]?){4,}")
-_SIGNS = ("-", "-$", "-€", "-£", "-¥", "-₹")
+_BETWEEN_VALUES = " \0 "  # so that no phrase spans two values
+_REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+_UNREAD = re.compile(r"<(?:async_generator|generator|coroutine) object ")
 
 
 def includes(case_sensitive: bool = True, whole_words: bool = False) -> Check:
@@ -42,15 +63,19 @@ def includes(case_sensitive: bool = True, whole_words: bool = False) -> Check:
         acceptable = _acceptable(expected)
         text = _answer(attempt)
         if not (isinstance(output, str) or _is_finite(output)):
-            return verdict(f"the output is not text: {preview(output)}")
-        if search.found(text, acceptable):
+            why = "the output is not text"
+            return caused(verdict(f"{why}: {preview(output)}"), "schema", why)
+        is_that_number = is_number(output) and any(spells(each, output) for each in acceptable)
+        if is_that_number or search.found(text, acceptable):
             return Score(passed=True)
         if isinstance(to_jsonable(expected), list):
-            return verdict(f"none of {preview(expected)} is in {preview(text)}")
-        return verdict(f"{preview(expected)} is not in {preview(text)}")
+            why = f"none of {preview(expected)} is in {preview(text)}"
+        else:
+            why = f"{preview(expected)} is not in {preview(text)}"
+        cause = "the output does not include the expected answer"
+        return caused(verdict(why), "phrase", cause, f"{cause}, {preview(expected)}")
 
-    settings = search.changed_from(_Search(case_sensitive=True))
-    return Check("includes", settings, score, needs=("expected_output",))
+    return Check("includes", astuple(search), score, needs=("expected_output",))
 
 
 def mentions(
@@ -77,8 +102,7 @@ def mentions(
     def score(attempt: Attempt) -> Score:
         return _mentioned(attempt, _words(given, attempt), search, at_least)
 
-    options = search.changed_from(_Search(case_sensitive))
-    return Check("mentions", (given, float(at_least), case_sensitive, *options), score)
+    return Check("mentions", (given, float(at_least), *astuple(search)), score)
 
 
 def avoids(words: Words, case_sensitive: bool = False, whole_words: bool = False) -> Check:
@@ -101,8 +125,7 @@ def avoids(words: Words, case_sensitive: bool = False, whole_words: bool = False
     def score(attempt: Attempt) -> Score:
         return _avoided(attempt, _words(given, attempt), search)
 
-    options = search.changed_from(_Search(case_sensitive))
-    return Check("avoids", (given, case_sensitive, *options), score)
+    return Check("avoids", (given, *astuple(search)), score)
 
 
 def must_mention(case_sensitive: bool = False, whole_words: bool = False) -> Check:
@@ -144,26 +167,11 @@ class _Search:
             flag(whole_words, f"{scorer}(whole_words=)"),
         )
 
-    def changed_from(self, default: "_Search") -> tuple[object, ...]:
-        """Return the options to fingerprint. Defaults are left out, to keep stored ones valid."""
-        names = (field.name for field in fields(self))
-        return tuple(name for name in names if getattr(self, name) != getattr(default, name))
-
     def found(self, text: str, phrases: list[str], *, ban: bool = False) -> list[str]:
         if not all(map(normalized, phrases)):
             raise CannotTell("one of the words has only invisible characters")
         searched = Searchable(text, **vars(self))
-
-        def has(phrase: str) -> bool:
-            if not ban:
-                return searched.has(phrase)
-            # A dash before a banned number may be a bullet, and hides nothing even as a sign.
-            signed = (f"{sign}{phrase}" for sign in _SIGNS if phrase[0] in "0123456789.$€£¥₹")
-            inside = bool(_NAME_WITH_DIGITS.search(phrase) or _LONG_NUMBER.fullmatch(phrase))
-            written = searched.has(phrase, inside_numbers=inside, ungrouped=True)
-            return written or any(map(searched.has, signed))
-
-        return list(filter(has, dict.fromkeys(phrases)))
+        return list(filter(searched.may_have if ban else searched.has, dict.fromkeys(phrases)))
 
 
 def _from_case(
@@ -176,10 +184,10 @@ def _from_case(
 
     def score(attempt: Attempt) -> Score:
         if not attempt.case.has(field):
-            return Score.skip(f"the case has no {field}")
+            return not_for_this_case(f"the case has no {field}")
         return look(attempt, getattr(attempt.case, field), search)
 
-    return Check(field, search.changed_from(_Search()), score, needs=(field,))
+    return Check(field, astuple(search), score, needs=(field,))
 
 
 def _words(given: list[str] | WordsOf, attempt: Attempt) -> list[str]:
@@ -199,8 +207,12 @@ def _mentioned(attempt: Attempt, words: list[str], search: _Search, at_least: fl
     found = set(search.found(_answer(attempt), words))
     missing = [preview(word) for word in dict.fromkeys(words) if word not in found]
     value = len(found) / len(set(words))
-    why = f"does not mention {some(missing)}" if missing else ""
-    return Score(passed=value >= at_least, value=value, explanation=why)
+    if not missing:
+        return Score(passed=True)
+    why = f"does not mention {some(missing)}"
+    score = Score(passed=value >= at_least, value=value, explanation=why)
+    cause, detail = (f"the output does not mention {x}" for x in ("a required phrase", missing[0]))
+    return caused(score, "phrase", cause, detail, splits=True)
 
 
 def _avoided(attempt: Attempt, words: list[str], search: _Search) -> Score:
@@ -208,8 +220,12 @@ def _avoided(attempt: Attempt, words: list[str], search: _Search) -> Score:
     for where, text in _all_that_was_said(attempt):
         for word in search.found(text, words, ban=True):
             found.setdefault(word, preview(word) + where)
-    why = f"mentions {some(list(found.values()))}" if found else ""
-    return Score(passed=not found, value=1 - len(found) / len(set(words)), explanation=why)
+    if not found:
+        return Score(passed=True)
+    why = f"mentions {some(list(found.values()))}"
+    score = Score(passed=False, value=1 - len(found) / len(set(words)), explanation=why)
+    detail = f"the output mentions {preview(next(iter(found)))}"
+    return caused(score, "phrase", "the output mentions a banned phrase", detail, splits=True)
 
 
 def _all_that_was_said(attempt: Attempt) -> Iterator[tuple[str, str]]:
@@ -246,8 +262,86 @@ def _written_forms(item: Any) -> list[str]:
     if isinstance(item, str):
         return [item]
     number = int(item) if item == int(item) else Decimal(str(item)).normalize()
-    return [str(item), f"{Decimal(number):f}", f"{Decimal(number):,f}"]
+    return [str(item), f"{Decimal(number):f}"]
 
 
 def _is_finite(value: Any) -> bool:
     return is_number(value) and (isinstance(value, int) or math.isfinite(value))
+
+
+def answer_text(output: Any) -> str:
+    """Return the text that counts as the answer: a structure's values, without reasoning blocks.
+
+    Raises:
+        CannotTell: The output is `None` or an object with no text, or holds an exception or a
+            stream.
+    """
+    return _BETWEEN_VALUES.join(map(without_reasoning, _texts(output, everything=False)))
+
+
+def full_text(output: Any) -> str:
+    """Return all of an output's text, with its keys and reasoning blocks. Bans search this.
+
+    Raises:
+        CannotTell: As `answer_text`, and also if any object inside the output has no text.
+    """
+    return _BETWEEN_VALUES.join(_texts(output, everything=True))
+
+
+def _texts(output: Any, *, everything: bool) -> Iterator[str]:
+    if output is None or isinstance(output, File):
+        raise CannotTell(f"the output has no text to read: it is {preview(output)}")
+    seen: dict[int, object] = {}  # holds each container, so that its id is not reused
+    pending = [output]
+    while pending:
+        value = pending.pop()
+        if value is None or isinstance(value, File) or id(value) in seen:
+            continue
+        if (parts := _parts(value, keys=everything)) is not None:
+            seen[id(value)] = value
+            pending.extend(reversed(parts))
+            continue
+        text = as_text(value)
+        subject = "the output is" if value is output else "the output holds"
+        if isinstance(value, BaseException):
+            raise CannotTell(f"{subject} an exception, {text}. Raise it instead of returning it")
+        if isinstance(value, Iterator | AsyncIterable | Awaitable | Future):
+            kind = type(value).__name__
+            raise CannotTell(f"{subject} an unread {kind}. Read or await it in the subject")
+        is_text = isinstance(value, str | bytes | bytearray)
+        if is_text or not (text.startswith("<") or _UNREAD.search(text)):
+            yield text
+        elif everything or value is output:
+            raise CannotTell(f"{subject} {preview(text)}, which has no text to read")
+
+
+def _is_reasoning(part: Mapping[Any, Any]) -> bool:
+    """Whether this is a thinking block of a model's message."""
+    kind = part.get("type")
+    return (
+        isinstance(kind, str)
+        and kind in _REASONING_PARTS
+        and not part.keys().isdisjoint({kind, "signature", "summary"})
+    )
+
+
+def _parts(value: Any, *, keys: bool) -> list[Any] | None:
+    """Return the values inside a container or a record, or `None` for anything else."""
+    if isinstance(value, str):
+        return None
+    if isinstance(value, BaseModel):
+        value = value.model_dump(warnings=False)
+    elif is_dataclass_instance(value):
+        value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
+    elif isinstance(value, SimpleNamespace):
+        value = vars(value)
+    elif hasattr(value, "__array__") and getattr(value, "ndim", 0) > 0:
+        # An array's or a DataFrame's repr leaves out most of a large one.
+        value = value.to_dict() if hasattr(value, "to_dict") else value.tolist()
+    if isinstance(value, Mapping):
+        if keys:
+            return [*value, *value.values()]
+        return [] if _is_reasoning(value) else list(value.values())
+    if isinstance(value, Set):
+        return sorted(value, key=as_text)
+    return list(value) if isinstance(value, list | tuple | deque | ValuesView) else None

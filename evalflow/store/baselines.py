@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 from pydantic import ValidationError
 
-from evalflow.common.errors import ConfigError
-from evalflow.gate.experiments import merged
-from evalflow.gate.policy import as_approved, still_watched
-from evalflow.model.experiment import Approval, Experiment, PastRun
+from evalflow.core.errors import ConfigError
+from evalflow.core.experiment import Approval, Experiment, PastRun
+from evalflow.gate.experiments import as_approved, merge_baseline, merge_part
 from evalflow.store.location import Location
 
 
@@ -41,14 +40,16 @@ def save_experiment(
     """
     if old := read_experiment(file, experiment.name):
         old = adopt(old)
-        experiment = still_watched(old, experiment, ran) if complete else merged(old, experiment)
+        experiment = (
+            merge_baseline(old, experiment, ran) if complete else merge_part(old, experiment)
+        )
     file.write(dump_experiment(experiment))
 
 
 def save_approved(file: Location, past: PastRun, approval: Approval) -> None:
     """Replace a baseline with an approved run. What that run did not score stays watched."""
     old = read_experiment(file, past.name)
-    past = as_approved(still_watched(old, past, [*past.cases, *past.skipped]), approval)
+    past = as_approved(merge_baseline(old, past, [*past.cases, *past.skipped]), approval)
     file.write(dump_experiment(without_run(past, approval=approval)))
 
 

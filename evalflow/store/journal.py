@@ -1,18 +1,19 @@
 """The journal, a run's append-only record, and the ledger that indexes its entries."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cache
 from typing import Annotated, Literal, Protocol
 from uuid import uuid4
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from evalflow.common.errors import ConfigError
-from evalflow.model.record import Record
-from evalflow.model.report import AttemptResult, JudgeActivity
-from evalflow.model.score import Score
-from evalflow.model.usage import Usage, total
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.errors import ConfigError
+from evalflow.core.record import Name, Record, Verbatim
+from evalflow.core.report import JudgeActivity
+from evalflow.core.score import Score
+from evalflow.core.usage import Usage, total
 from evalflow.store.location import Location
 
 _BATCH_SECONDS = 0.5
@@ -21,22 +22,22 @@ _BATCH_SECONDS = 0.5
 class AttemptEntry(Record):
     format: Literal[1] = 1
     kind: Literal["attempt"] = "attempt"
-    case: str
-    key: str
+    case: Name
+    key: Name
     """A digest of the case's content, with the attempt's number."""
-    id: str
+    id: Name
     """Identifies this call, so that a later call with the same key does not get its scores."""
     at: float
-    """Unix time. If two calls have the same key, the later one counts."""
-    result: AttemptResult
+    """Unix time. It orders the calls that have the same key."""
+    result: Verbatim[AttemptResult]
 
 
 class ScoreEntry(Record):
     format: Literal[1] = 1
     kind: Literal["score"] = "score"
-    attempt: str
-    scorer: str
-    key: str
+    attempt: Name
+    scorer: Name
+    key: Name
     """A digest of the scorer and its judge."""
     score: Score
 
@@ -44,7 +45,7 @@ class ScoreEntry(Record):
 class JudgingEntry(Record):
     format: Literal[1] = 1
     kind: Literal["judging"] = "judging"
-    id: str
+    id: Name
     activity: JudgeActivity
 
 
@@ -53,12 +54,12 @@ class BatchEntry(Record):
 
     format: Literal[1] = 1
     kind: Literal["batch"] = "batch"
-    id: str
+    id: Name
     at: float
     """Unix time, just before it was sent."""
-    batch: str | None = None
+    batch: Name | None = None
     """The provider's id for it."""
-    items: dict[str, dict[str, tuple[str, ...]]]
+    items: dict[Name, dict[Name, tuple[Name, ...]]]
     """By the id of each request, the options of its questions by their cache keys, in order."""
 
     def questions(self) -> set[str]:
@@ -66,7 +67,16 @@ class BatchEntry(Record):
         return {key for questions in self.items.values() for key in questions}
 
 
-Entry = AttemptEntry | ScoreEntry | JudgingEntry | BatchEntry
+class RetrialEntry(Record):
+    """Written before a resume tries crashes again. If one crashes again, they all still count."""
+
+    format: Literal[1] = 1
+    kind: Literal["retrial"] = "retrial"
+    crashes: dict[Name, Name]
+    """By the key of each attempt, the id of the call that crashed."""
+
+
+Entry = AttemptEntry | ScoreEntry | JudgingEntry | BatchEntry | RetrialEntry
 
 
 class Journal(Protocol):
@@ -92,6 +102,17 @@ def read_journal(folder: Location) -> Iterator[Entry]:
                     if any(fault["loc"][1:] == ("format",) for fault in error.errors()):
                         message = f"{folder / name} was written by a newer evalflow."
                         raise ConfigError(message) from None
+
+
+def retrials_of(crashes: Set[str], journal: Sequence[Entry]) -> list[Entry]:
+    """A journal's retrials that include one of these crashes, with their calls and scores."""
+    retrials = [each for each in journal if isinstance(each, RetrialEntry)]
+    retrials = [each for each in retrials if not crashes.isdisjoint(each.crashes.values())]
+    keys = {key for each in retrials for key in each.crashes}
+    calls = [each for each in journal if isinstance(each, AttemptEntry) and each.key in keys]
+    ids = {each.id for each in calls}
+    scores = [each for each in journal if isinstance(each, ScoreEntry) and each.attempt in ids]
+    return [*retrials, *calls, *scores]
 
 
 def parse_entry(line: str | bytes) -> Entry:
@@ -166,6 +187,11 @@ class Ledger:
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self._attempts: dict[str, AttemptEntry] = {}
+        self._calls: set[str] = set()
+        self._crashes: dict[str, AttemptEntry] = {}
+        """By key, the first call that crashed."""
+        self._crashed_again: set[str] = set()
+        self._retrials: list[RetrialEntry] = []
         self._scores: dict[tuple[str, str, str], Score] = {}
         self._judging: dict[str, JudgeActivity] = {}
         self._batches: dict[str, BatchEntry] = {}
@@ -182,6 +208,9 @@ class Ledger:
             case AttemptEntry():
                 if entry.at >= self._attempts.get(entry.key, entry).at:
                     self._attempts[entry.key] = entry
+                self._calls.add(entry.id)
+                if entry.result.crashed:
+                    self._add_crash(entry)
                 if entry.result.usage:
                     self._usages[entry.id] = entry.result.usage
                 if entry.result.user_usage:
@@ -195,23 +224,47 @@ class Ledger:
             case BatchEntry():
                 if entry.batch is not None or entry.id not in self._batches:
                     self._batches[entry.id] = entry
+            case RetrialEntry():
+                self._retrials.append(entry)
 
     def holds(self, entry: Entry) -> bool:
         match entry:
             case AttemptEntry():
-                return self._attempts.get(entry.key) == entry
+                latest = self._attempts.get(entry.key, entry)
+                return self.has_call(entry) and (latest.id != entry.id or latest == entry)
             case ScoreEntry():
                 return self._scores.get((entry.attempt, entry.scorer, entry.key)) == entry.score
             case JudgingEntry():
                 return entry.id in self._judging
             case BatchEntry():
                 return self._batches.get(entry.id) == entry
+            case RetrialEntry():
+                return entry in self._retrials
+
+    def has_call(self, entry: AttemptEntry) -> bool:
+        return entry.id in self._calls
 
     def batches(self) -> list[BatchEntry]:
         return list(self._batches.values())
 
     def attempt(self, key: str) -> AttemptEntry | None:
-        return self._attempts.get(key)
+        """The call that counts for an attempt, which is usually the latest.
+
+        If a resume tried several crashes again and any crashed again, the first crash counts.
+        """
+        retrials = (each.crashes.keys() for each in self._retrials if key in each.crashes)
+        stands = any(not keys.isdisjoint(self._crashed_again) for keys in retrials)
+        return self._crashes[key] if stands and key in self._crashes else self._attempts.get(key)
+
+    @property
+    def crashes_stand(self) -> bool:
+        """Whether an attempt has crashed twice, which shows that the crashes were no outage."""
+        return bool(self._crashed_again)
+
+    def next_retrial(self) -> RetrialEntry:
+        """The crashes that a resume may try again."""
+        latest = () if self.crashes_stand else self._attempts.values()
+        return RetrialEntry(crashes={each.key: each.id for each in latest if each.result.crashed})
 
     def score(self, attempt: AttemptEntry, scorer: str, key: str) -> Score | None:
         return self._scores.get((attempt.id, scorer, key))
@@ -219,7 +272,7 @@ class Ledger:
     def entries(self, keys: Iterable[str]) -> Iterator[Entry]:
         """The attempts under these keys, with their scores, and every batch."""
         yield from self._batches.values()
-        attempts = [self._attempts[key] for key in keys if key in self._attempts]
+        attempts = list(filter(None, map(self.attempt, keys)))
         yield from attempts
         ids = {attempt.id for attempt in attempts}
         for (attempt, scorer, key), score in self._scores.items():
@@ -241,3 +294,9 @@ class Ledger:
             cached=sum(part.cached for part in parts),
             usage=total(part.usage for part in parts),
         )
+
+    def _add_crash(self, entry: AttemptEntry) -> None:
+        known = self._crashes.setdefault(entry.key, entry)
+        if known.id != entry.id:
+            self._crashed_again.add(entry.key)
+            self._crashes[entry.key] = min(known, entry, key=lambda each: each.at)

@@ -3,22 +3,25 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import StrictBool, ValidationError
+from pydantic import StrictBool, ValidationError, field_validator
 
-from evalflow.common.errors import ConfigError
-from evalflow.common.fingerprint import digest
-from evalflow.model.record import Record, optional
-from evalflow.model.report import AttemptResult, CaseResult
-from evalflow.model.score import Status
-from evalflow.model.step import explain_invalid
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.errors import ConfigError
+from evalflow.core.fingerprint import digest
+from evalflow.core.record import Record, optional
+from evalflow.core.report import CaseResult, RunRecord
+from evalflow.core.score import Status
+from evalflow.core.secrets import Redactor
+from evalflow.core.step import explain_invalid
 from evalflow.store.location import Location
+from evalflow.store.runs import Results
 
 DEFAULT_LABELS = "labels.jsonl"
 
@@ -33,6 +36,7 @@ _SEEN: dict[str, Any] = {
     "steps": {"__all__": {"kind", "name", "args", "output", "error"}},
     "turns": {"__all__": {"role", "content"}},
 }
+_REFERENCES = ("expected_steps", "expected_state", "relevant_refs")
 
 
 class Draw(Record):
@@ -51,10 +55,25 @@ class _Verdict(Record):
     label: StrictBool
     reason: str = ""
     verdict: Status | None = None
-    """The scorer's own at that time, before any escalation."""
+    """The scorer's own verdict when the label was given, before any escalation."""
     sample: Draw | None = None
     input: Any = None
     expected_output: Any = optional()
+    references: dict[str, Any] | None = None
+    """What else the labeller saw of the case. `None` if the label does not say."""
+    question: str | None = None
+    """A digest of what a judged scorer asked."""
+
+    @field_validator("reason")
+    @classmethod
+    def _without_secrets(cls, reason: str) -> str:
+        """A person types it, so it is the one text here that no run has redacted."""
+        return reason and _redactor()(reason)
+
+
+@cache
+def _redactor() -> Redactor:
+    return Redactor()
 
 
 class Label(AttemptResult, _Verdict):
@@ -69,6 +88,7 @@ class Label(AttemptResult, _Verdict):
             case=case.name,
             input=case.input,
             expected_output=case.expected_output,
+            references=references_of(case),
             **stored | verdict,
         )
 
@@ -80,7 +100,22 @@ class Label(AttemptResult, _Verdict):
     @cached_property
     def key(self) -> str:
         """The same for two labels of one case, scorer and exact output."""
-        return digest([self.evaluation, self.case, self.scorer, self.input, self.seen])
+        case = [self.case, self.input, self.expected_output]
+        return digest([self.evaluation, self.scorer, case, self.seen])
+
+    def changed_part(self, case: CaseResult) -> str | None:
+        """A part of the case that is not what the labeller saw, if there is one.
+
+        A label that was written by hand is only about the parts that it gives.
+        """
+        then = {"input": self.input, "expected_output": self.expected_output}
+        now = {"input": case.input, "expected_output": case.expected_output}
+        if self.sample is None:
+            now = {name: now[name] for name in now if name in self.model_fields_set}
+        if self.sample or self.references is not None:
+            then |= self.references or {}
+            now |= dict.fromkeys(_REFERENCES) | references_of(case)
+        return next((name for name in now if digest(now[name]) != digest(then.get(name))), None)
 
     @property
     def attempt(self) -> AttemptResult:
@@ -92,6 +127,27 @@ class Label(AttemptResult, _Verdict):
     def line(self) -> str:
         fields = self.model_dump(mode="json", exclude_defaults=True)
         return json.dumps({"format": self.format} | fields, ensure_ascii=False)
+
+
+def references_of(case: CaseResult) -> dict[str, Any]:
+    """What the labelling page shows of a case besides its input and expected output."""
+    return case.model_dump(mode="json", include=set(_REFERENCES), exclude_defaults=True)
+
+
+def with_references(labels: Sequence[Label], results: Results) -> list[Label]:
+    """Fill in what labels do not say of their cases, from the runs that they were given in."""
+    runs = {each.sample.run for each in labels if each.sample and each.references is None}
+    shown: dict[tuple[str, str], dict[str, Any]] = {}
+    for run in runs:
+        with suppress(ConfigError):  # the run is gone
+            cases = results.find(run).report(RunRecord).cases
+            shown |= {(run, case.name): references_of(case) for case in cases}
+    return [
+        each.model_copy(update={"references": shown.get((each.sample.run, each.case))})
+        if each.sample and each.references is None
+        else each
+        for each in labels
+    ]
 
 
 @dataclass(frozen=True)
@@ -129,7 +185,7 @@ class LabelFile:
 
     @contextmanager
     def _editing(self, without: Label) -> Iterator[list[str]]:
-        """The other lines as they are now written. A kill leaves the old file or the new one."""
+        """Yield the lines that are about other outputs, and then save that list in one step."""
         from filelock import FileLock  # slow to import
 
         # Two pages may share the file. Their lock is kept out of the user's repository.

@@ -1,15 +1,17 @@
-"""Reads and writes files in the same way on a local disk and at an fsspec URL."""
+"""A file or folder, on disk or in an object store, and the lock on a run's folder."""
 
 import os
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
-from evalflow.common.errors import ConfigError, describe
+from evalflow.core.errors import ConfigError, describe
 
 
 class StoreError(ConfigError, OSError):
@@ -72,20 +74,21 @@ class Location:
             return bytes(self.system.cat_file(self.path))
         return None
 
-    def write(self, text: str) -> None:
+    def write(self, content: str | bytes) -> None:
         """Replace the file in one step, so that no reader sees a part of it."""
+        data = content.encode() if isinstance(content, str) else content
         if self.local is None:
             with self._remote_errors("write"):
-                self._upload(text)
+                self._upload(data)
             return
         if self.is_stream:
-            self.local.write_bytes(text.encode())
+            self.local.write_bytes(data)
             return
         target = self.local.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{uuid4().hex}.tmp")
         try:
-            draft.write_bytes(text.encode())
+            draft.write_bytes(data)
             draft.replace(target)
         finally:
             with suppress(OSError):
@@ -112,7 +115,7 @@ class Location:
         probe = replace(self, path=beside) / f".{uuid4().hex}.tmp"
         try:
             self._check_bucket()
-            probe._upload("")
+            probe._upload(b"")
         except Exception as error:
             raise ConfigError(f"{argument} {self} cannot be written: {describe(error)}") from None
         with suppress(Exception):  # the right to write need not bring the right to delete
@@ -132,10 +135,10 @@ class Location:
         except FileNotFoundError:
             raise FileNotFoundError(f"there is no bucket {self._bucket!r}.") from None
 
-    def _upload(self, text: str) -> None:
+    def _upload(self, data: bytes) -> None:
         if not self._bucket or self.system.exists(self._bucket):  # `makedirs` would create it
             self.system.makedirs(self.path.rpartition("/")[0], exist_ok=True)
-        self.system.pipe_file(self.path, text.encode())
+        self.system.pipe_file(self.path, data)
 
     @contextmanager
     def _remote_errors(self, verb: str) -> Iterator[None]:
@@ -145,3 +148,61 @@ class Location:
             if self.local is not None:
                 raise
             raise StoreError(f"Cannot {verb} {self}: {describe(error)}") from error
+
+
+_HEARTBEAT = 2.0
+_PATIENCE = 3 * _HEARTBEAT
+
+
+def locked(folder: Location) -> AbstractContextManager[None]:
+    """Hold the folder's lock, or raise `ConfigError`. A killed process leaves no lock behind."""
+    return _heartbeat(folder) if folder.local is None else _file_lock(folder)
+
+
+@contextmanager
+def _file_lock(folder: Location) -> Iterator[None]:
+    from filelock import FileLock, Timeout  # slow to import
+
+    lock = FileLock((folder / "run.lock").path, blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise _in_use(folder) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _heartbeat(folder: Location) -> Iterator[None]:
+    """An object store has no locks, so the holder keeps changing a file. No clocks are compared."""
+    file, done = folder / "run.lock", threading.Event()
+    if seen := file.read():
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline and (now := file.read()):
+            if now != seen:
+                raise _in_use(folder)
+            time.sleep(_HEARTBEAT / 4)
+
+    def beat() -> None:
+        while not done.wait(_HEARTBEAT):
+            with suppress(Exception):  # the journal's writes report a store that has gone
+                file.write(uuid4().hex)
+
+    file.write(uuid4().hex)
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(_HEARTBEAT)
+        with suppress(Exception):
+            file.write("")
+
+
+def _in_use(folder: Location) -> ConfigError:
+    return ConfigError(
+        f"The run in {folder} is still going, so it cannot be resumed. Wait for it, or stop it."
+    )

@@ -1,28 +1,43 @@
-"""The interface that the runner calls, and the subject made of a plain function."""
+"""The `Subject` interface, the subject made of a plain function, and the checks on its output."""
 
+import dataclasses
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from collections import deque
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+    Set,
+)
+from concurrent.futures import Future
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from evalflow.common.values import preview
-from evalflow.execution.call import cancelled
-from evalflow.execution.signatures import name_of, traced_function, wanted
-from evalflow.execution.threads import Runner, in_thread
-from evalflow.model.attempt import Reply
-from evalflow.model.step import Step
-from evalflow.model.usage import Usage
+from evalflow.core.attempt import Reply
+from evalflow.core.calls import cancelled
+from evalflow.core.errors import describe
+from evalflow.core.signatures import is_instance, name_of, traced_function, wanted
+from evalflow.core.step import Step
+from evalflow.core.threads import Runner, in_thread
+from evalflow.core.usage import Usage
+from evalflow.core.values import SCALARS, is_built_in, is_dataclass_instance, preview, shorten
+from evalflow.subjects.context import HarnessError, current_context
 from evalflow.subjects.frameworks import finish_tool_runner, is_tool_runner
-from evalflow.subjects.outputs import check_output
-from evalflow.subjects.stage import HarnessError, current_stage
 from evalflow.subjects.users import Simulator
-from evalflow.tracing.trace import Observer, Trace
+from evalflow.tracing.observed import Observer
+from evalflow.tracing.trace import Trace
 from evalflow.tracing.watchers import watching
 
 _TOOL_EVENT = re.compile(r"(?<![a-z])(tool|function_call)|Tool")
@@ -37,8 +52,8 @@ class Subject(ABC):
     subjects.
 
     Example:
-        def deployed(stage: str) -> Subject:
-            return http_subject(f"https://{stage}.example.com/chat")
+        def deployed(host: str) -> Subject:
+            return http_subject(f"https://{host}.example.com/chat")
     """
 
     source: object
@@ -62,7 +77,8 @@ class Subject(ABC):
         with watching(trace):
             reply = await self.respond(input, trace)
         check_output(reply.output)
-        return replace(reply, steps=trace.steps(), usage=trace.usage())
+        context = trace.context if reply.context is None else reply.context
+        return replace(reply, steps=trace.steps(), usage=trace.usage(), context=context)
 
     @abstractmethod
     async def respond(self, input: Any, trace: Trace) -> Reply:
@@ -85,7 +101,7 @@ class FunctionSubject(Subject):
 
 def supplied(fn: Callable[..., Any], count: int) -> Callable[..., Any]:
     """The function with the `env` and `case` that it requires after its first `count` arguments."""
-    given = stage.given if (stage := current_stage.get()) else {}
+    given = context.given if (context := current_context.get()) else {}
     names = wanted(fn, count, through_decorators="env" in given)
     if "env" in names and "env" not in given:
         raise HarnessError("environment", f"{name_of(fn)} takes `env`; give environment=")
@@ -96,8 +112,8 @@ async def get_reply(
     fn: Callable[..., Any], input: Any, trace: Trace, thread: Runner | None = None
 ) -> Reply:
     """Call a function or generator function, and read what it gives."""
-    stage = current_stage.get()
-    fn, thread = supplied(fn, 1), thread or (stage and stage.thread) or in_thread
+    context = current_context.get()
+    fn, thread = supplied(fn, 1), thread or (context and context.thread) or in_thread
     if entry := traced_function(fn):
         trace.entry, trace.observed = entry, True
     returned = await trace.run(fn, input, thread=thread)
@@ -117,9 +133,9 @@ def read_reply(returned: object, trace: Trace) -> Reply:
     if (steps := _checked(returned, "steps")) is not None:
         trace.observed = trace.stated = True
         for step in steps:
-            trace.tell(Observer.REPLY, step)
+            trace.report(Observer.REPLY, step)
     if (usage := _checked(returned, "usage")) is not None:
-        trace.stated_usage.append(usage)
+        trace.stated_usage[trace.turn] = usage
     return Reply(
         returned.output,
         context=_checked(returned, "context"),
@@ -152,9 +168,12 @@ def _checked(reply: Reply, field: str) -> Any:
 
 
 def check_yielded(item: object, trace: Trace) -> None:
-    """Only `Step`s count, so a framework's own event for a tool call leaves the steps in doubt."""
+    """Note a yielded item that is not a `Step`.
+
+    Text is kept as streamed output. What looks like a tool call marks the steps as unreliable.
+    """
     if isinstance(item, str):
-        trace.hear(item)
+        trace.add_streamed(item)
     if isinstance(item, str | Reply):
         return
     fields = item if isinstance(item, Mapping) else getattr(item, "__dict__", {})
@@ -164,7 +183,7 @@ def check_yielded(item: object, trace: Trace) -> None:
     )
     named_call = "name" in fields and not fields.keys().isdisjoint({"args", "arguments", "input"})
     if named_call or any(isinstance(label, str) and _TOOL_EVENT.search(label) for label in labels):
-        trace.doubt(
+        trace.mark_unreliable(
             f"the subject yielded {preview(item)}, which looks like a tool call but is not a Step: "
             "yield Step(name=..., args=...) for each call"
         )
@@ -175,7 +194,7 @@ async def _drain_async(items: AsyncGenerator[Any], trace: Trace) -> Any:
     async with aclosing(items):
         async for item in items:
             if isinstance(item, Step):
-                trace.tell(Observer.STREAM, item)
+                trace.report(Observer.STREAM, item)
             else:
                 output = item
                 check_yielded(item, trace)
@@ -193,8 +212,71 @@ def _drain(items: Generator[Any, None, Any], trace: Trace) -> Any:
             except StopIteration as stop:
                 return output if stop.value is None else stop.value
             if isinstance(item, Step):
-                trace.tell(Observer.STREAM, item)
+                trace.report(Observer.STREAM, item)
             else:
                 output = item
                 check_yielded(item, trace)
     return output
+
+
+def check_output(output: object, name: str = "output") -> None:
+    """Raise if an output is, or holds, an error or work that has not finished.
+
+    The text of such an object says nothing about the answer, so a scorer that looks for banned
+    words would pass it.
+
+    Args:
+        output: What a subject returned, or the output of a recorded row.
+        name: What the message calls it.
+
+    Raises:
+        TypeError: For an exception, an iterator, an awaitable, a future, or a Prefect state that
+            is not completed, at any depth of collections, dataclasses and pydantic models.
+    """
+    if is_built_in(output):
+        return
+    waiting: list[tuple[tuple[Any, ...], Any]] = [((), output)]
+    seen: dict[int, object] = {}  # holds each value, so that its id is not reused
+    while waiting:
+        keys, value = waiting.pop()
+        if type(value) in SCALARS or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if problem := _problem(value):
+            path = "".join(f"[{preview(key, 40)}]" for key in keys)
+            place = f"{name}{shorten(path, 80)}" if path else f"the {name}"
+            raise TypeError(f"{place} is {problem}")
+        for key, item in _contents(value):
+            if type(item) not in SCALARS:
+                waiting.append(((*keys[:30], key), item))  # more keys would not be shown
+
+
+def _problem(value: Any) -> str | None:
+    if type(value) in (dict, list):
+        return None
+    if isinstance(value, BaseException):
+        return f"an exception, not an answer: {shorten(describe(value), 200)}"
+    if isinstance(value, Future) or is_instance(value, "prefect", "PrefectFuture"):
+        return "a future; return its .result()"
+    if is_instance(value, "prefect", "State") and not value.is_completed():
+        return f"a Prefect state that is {value.name}: {shorten(value.message or 'no result', 200)}"
+    if is_instance(value, "agents", "RunResultStreaming") and not value.is_complete:
+        return "a run that has not finished; read its stream_events(), and return its final_output"
+    if inspect.isawaitable(value):
+        return f"a {type(value).__name__} that was not awaited; await it, and return its result"
+    if isinstance(value, Iterator | AsyncIterator):
+        return f"a {type(value).__name__} that was not read; return its items as text or a list"
+    return None
+
+
+def _contents(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple | deque | Set | MappingView):
+        return enumerate(value)  # type: ignore[arg-type]
+    if isinstance(value, BaseModel | SimpleNamespace):
+        return vars(value).items()
+    if is_dataclass_instance(value):
+        shown = (field.name for field in dataclasses.fields(value) if field.repr)
+        return ((name, getattr(value, name, None)) for name in shown)
+    return ()

@@ -6,23 +6,21 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from evalflow.common.errors import ConfigError, Transient, describe, is_transient
-from evalflow.common.values import is_blank, preview, snapshot, to_jsonable
-from evalflow.execution.call import backoff
-from evalflow.execution.dispatch import call_user
-from evalflow.execution.signatures import accepts, name_of
-from evalflow.model.attempt import Reply
-from evalflow.model.case import Case
-from evalflow.model.turn import Ended, Turn, state_changes
-from evalflow.providers.errors import ProviderError, UnreadableReply
+from evalflow.core.attempt import Ended, Reply, Turn, state_changes
+from evalflow.core.calls import backoff, call_user
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError, Transient, describe, is_transient
+from evalflow.core.signatures import accepts, name_of
+from evalflow.core.values import is_blank, preview, snapshot, to_jsonable_again
+from evalflow.judges.providers.endpoint import ProviderError, UnreadableReply
 from evalflow.subjects.agents import FreshAgent, checked_factory
-from evalflow.subjects.base import Subject
-from evalflow.subjects.outputs import check_output
-from evalflow.subjects.stage import HarnessError, OutOfTime, Stage, current_stage
+from evalflow.subjects.base import Subject, check_output
+from evalflow.subjects.context import AttemptContext, HarnessError, OutOfTime, current_context
 from evalflow.subjects.users import ModelUser, Stop, UserFunction, simulator_of
 from evalflow.tracing.trace import Trace
 
 MAX_TURNS = 20
+CUT_OFF = f"the conversation had not ended after {MAX_TURNS} turns; if that is fine, set max_turns="
 _MOST_TURNS = 1_000
 _UNREAD = object()
 
@@ -39,7 +37,8 @@ def conversation(
         user: `ClaudeUser`, `OpenAICompatibleUser`, or a sync or async `user(case, turns)` that
             returns the next message or a `Stop`. It speaks first. With no user, an input that is
             a list is sent turn by turn.
-        max_turns: The most messages that the user may send. By default 20, or all of a script.
+        max_turns: The most messages that the user may send. By default all of a script is sent,
+            and a user's conversation that has not ended after 20 is cut off and is a miss.
 
     Returns:
         The subject. Its output is the last reply, `attempt.turns` holds every message, and its
@@ -71,21 +70,20 @@ class Conversation(FreshAgent):
         max_turns: int | None,
     ) -> None:
         super().__init__(factory)
-        self._user, self._max_turns = user, max_turns or (None if user is None else MAX_TURNS)
-        if self._max_turns is not None:
-            self.source = (factory, user, self._max_turns)
+        self._user, self._max_turns = user, max_turns
+        self.source = (factory, user, max_turns)
         if simulator := simulator_of(user):
             self.simulator, self.secrets = simulator, simulator.secrets
 
     async def respond(self, input: Any, trace: Trace) -> Reply:
-        stage = current_stage.get() or Stage(Case(input=input), trace)
+        context = current_context.get() or AttemptContext(Case(input=input), trace)
         if self._user is None and isinstance(input, list | tuple) and not input:
             raise ValueError(f"a conversation needs at least one turn, not {preview(input)}")
         connected = self.simulator.connected() if self.simulator else nullcontext()
         async with connected, self.session(trace) as send:
-            chat = _Chat(stage, send)
+            chat = _Chat(context, send)
             ended = await (self._recite(input, chat) if self._user is None else self._talk(chat))
-        stage.note(ended=ended)
+        context.note(ended=ended, cut_off=ended == "max_turns" and self._max_turns is None)
         # The last answer may be based on what an earlier turn retrieved.
         return Reply(
             chat.replies[-1].output,
@@ -102,47 +100,50 @@ class Conversation(FreshAgent):
     async def _talk(self, chat: "_Chat") -> Ended:
         while len(chat.replies) != self._max_turns:
             message = await self._next_message(chat)
-            if not isinstance(message, Stop):
-                await chat.say(message)
-                continue
-            if not is_blank(message.message):
-                await chat.say(message.message)
-            return "user"
+            stops = isinstance(message, Stop)
+            if stops and is_blank(message.message):
+                return "user"
+            # The user is asked once more at the default limit, since it may have been done.
+            if self._max_turns is None and len(chat.replies) == MAX_TURNS:
+                break
+            await chat.say(message.message if stops else message)
+            if stops:
+                return "user"
         return "max_turns"
 
     async def _next_message(self, chat: "_Chat") -> Any:
         """Only the failed request is tried again, since the turns so far have been paid for."""
-        stage, tries = chat.stage, 0
+        context, tries = chat.context, 0
         timeout = self.simulator.timeout if self.simulator else None
         while True:
             tries += 1
             try:
-                async with stage.aside("simulated user", timeout):
+                async with context.harness_time("simulated user", timeout):
                     return _checked(await self._ask(chat), first=not chat.turns)
             except Exception as error:
                 again = is_transient(error) or isinstance(error, UnreadableReply)
-                if not again or tries > stage.retries:
+                if not again or tries > context.retries:
                     plain = isinstance(error, OutOfTime | ProviderError | Transient) and str(error)
                     why = plain or describe(error)
                     raise HarnessError("simulated user", why) from error
                 wait = backoff(tries, error)
-            async with stage.aside("simulated user", wait + 60):
+            async with context.harness_time("simulated user", wait + 60):
                 await asyncio.sleep(wait)
 
     def _ask(self, chat: "_Chat") -> Awaitable[Any]:
-        stage = chat.stage
+        context = chat.context
         heard = [Turn(turn.role, snapshot(turn.content, objects=True)) for turn in chat.turns]
         if self.simulator:
-            return self.simulator.speak(stage.case.input, heard, stage.notes.user_usage)
+            return self.simulator.speak(context.case.input, heard, context.notes.user_usage)
         assert callable(self._user)
-        return call_user(partial(self._user, stage.case, heard), label=stage.trace.label)
+        return call_user(partial(self._user, context.case, heard), label=context.trace.label)
 
 
 class _Chat:
     """The turns of one try. Each is noted at once, so that a crash or a timeout loses none."""
 
-    def __init__(self, stage: Stage, send: Callable[[Any], Awaitable[Reply]]) -> None:
-        self.stage, self._send = stage, send
+    def __init__(self, context: AttemptContext, send: Callable[[Any], Awaitable[Reply]]) -> None:
+        self.context, self._send = context, send
         self.turns: list[Turn] = []
         self.replies: list[Reply] = []
         self._state: Any = _UNREAD
@@ -151,25 +152,25 @@ class _Chat:
         if not self.turns:
             self._state = await self._read_state()
         self.turns += [Turn("user", snapshot(message, objects=True)), Turn("agent", None)]
-        self.stage.trace.turn = len(self.turns) - 1
-        self.stage.note(turns=self.turns)
+        self.context.trace.turn = len(self.turns) - 1
+        self.context.note(turns=self.turns)
         reply = await self._send(message)
         check_output(reply.output)
         self.replies.append(reply)
         self.turns[-1] = Turn("agent", snapshot(reply.output, objects=True))
-        self.stage.note()
+        self.context.note()
         before, self._state = self._state, await self._read_state()
         if before is not _UNREAD and self._state is not _UNREAD:
             changes = state_changes(before, self._state)
             self.turns[-1] = self.turns[-1].model_copy(update={"changes": changes})
-            self.stage.note()
+            self.context.note()
 
     async def _read_state(self) -> Any:
         """Only the final state has to be readable: the agent may not have made its table yet."""
-        if self.stage.read_state is None:
+        if self.context.read_state is None:
             return _UNREAD
         try:
-            return to_jsonable(await self.stage.read_state())
+            return await self.context.read_state(partial(to_jsonable_again, before=self._state))
         except HarnessError as error:
             if isinstance(error.__cause__, OutOfTime):  # it still occupies the agent's thread
                 raise

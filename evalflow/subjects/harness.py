@@ -10,17 +10,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from evalflow.common.errors import ConfigError, describe
-from evalflow.common.values import snapshot
-from evalflow.execution.call import Call
-from evalflow.execution.dispatch import perform
-from evalflow.execution.signatures import accepts, name_of
-from evalflow.execution.threads import OneThread, Runner, in_thread
-from evalflow.model.attempt import Reply
-from evalflow.model.case import Case
-from evalflow.subjects.base import Subject
-from evalflow.subjects.outputs import check_output
-from evalflow.subjects.stage import Failure, HarnessError, Outcome, OutOfTime, Stage, current_stage
+from evalflow.core.attempt import Reply
+from evalflow.core.calls import Call, perform
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError, describe
+from evalflow.core.signatures import accepts, name_of
+from evalflow.core.threads import OneThread, Runner, in_thread
+from evalflow.core.values import snapshot
+from evalflow.subjects.base import Subject, check_output
+from evalflow.subjects.context import (
+    AttemptContext,
+    Failure,
+    HarnessError,
+    OutOfTime,
+    TryResult,
+    current_context,
+)
+from evalflow.subjects.replay import replaying
 
 # Seconds that a call which was given up may go on using its environment: before the try ends, and
 # at the end of the run.
@@ -55,33 +61,33 @@ class Environment:
 
 
 class Harness:
-    """Plays the tries of one run, in this process."""
+    """Runs the tries of one run in this process. `Workers` runs them in others."""
 
     def __init__(self, environment: Environment | None) -> None:
         self.environment = environment
         self.user_failures = 0
         """How many tries in a row have ended in a fault of the simulated user."""
-        self._closing: dict[asyncio.Task[str | None], _Opening] = {}
+        self._closing: dict[asyncio.Task[str | None], _OpenEnvironment] = {}
         """The environments that had not closed when their tries ended."""
 
-    async def play(self, subject: Subject, stage: Stage) -> Outcome:
+    async def play(self, subject: Subject, context: AttemptContext) -> TryResult:
         """Raises nothing but a cancellation. The environment is closed whatever happens."""
-        stage.given["case"] = stage.case
+        context.given["case"] = context.case
         if self.environment is None:
-            return stage.outcome(await _call(subject, stage))
-        opening = _Opening(self.environment, stage)
+            return context.result(await _call(subject, context))
+        opening = _OpenEnvironment(self.environment, context)
         try:
-            result = await _call_within(opening, subject, stage)
+            result = await _call_within(opening, subject, context)
         finally:
             closing = asyncio.create_task(opening.close())
             self._closing[closing] = opening
         given_up = isinstance(result, Failure) and result.timed_out
         with suppress(OutOfTime):
-            async with stage.aside("environment", _GRACE if given_up else None):
+            async with context.harness_time("environment", _GRACE if given_up else None):
                 warning = await asyncio.shield(closing)
             del self._closing[closing]
-            stage.notes.warnings += [warning] if warning else []
-        return stage.outcome(result)
+            context.notes.warnings += [warning] if warning else []
+        return context.result(result)
 
     async def finish(self, *, in_haste: bool = False) -> list[str]:
         """Close whatever is still open, and return a warning for each failure to."""
@@ -93,51 +99,59 @@ class Harness:
         return list(filter(None, warnings))
 
 
-async def _call(subject: Subject, stage: Stage) -> Reply | Failure:
-    token = current_stage.set(stage)
+async def _call(subject: Subject, context: AttemptContext) -> Reply | Failure:
+    token = current_context.set(context)
     try:
-        async with stage.subjects_time():
-            return await subject.call(stage.case.input, stage.trace)
+        async with context.subjects_time():
+            with replaying(context.replay, context.note):
+                return await subject.call(context.case.input, context.trace)
     except OutOfTime as error:
         failure = Failure(str(error), timed_out=True)
-        if (stall := stage.trace.stall) is None:
+        if (stall := context.trace.stall) is None:
             return failure
         who = "it" if stall.own else f"the case {stall.culprit!r}"
         why = f"{error}: {who} blocked the event loop; use await, or make the subject a plain def"
-        return replace(failure, why=why, held_up=not stall.own)
+        return replace(failure, why=why, transient=not stall.own)
     except Exception as error:
         return Failure.of(error)
     finally:
-        current_stage.reset(token)
+        current_context.reset(token)
 
 
-async def _call_within(opening: "_Opening", subject: Subject, stage: Stage) -> Reply | Failure:
+async def _call_within(
+    opening: "_OpenEnvironment", subject: Subject, context: AttemptContext
+) -> Reply | Failure:
     try:
         await opening.open()
     except HarnessError as error:
         return Failure.of(error)
-    result = await _call(subject, stage)
+    result = await _call(subject, context)
     if isinstance(result, Reply):  # reading and closing the environment may change what it holds
         result = replace(result, output=snapshot(result.output, objects=True))
-    if stage.read_state is not None and not (isinstance(result, Failure) and result.timed_out):
+    if context.read_state is not None and not (isinstance(result, Failure) and result.timed_out):
         try:
-            stage.state = await stage.read_state()
+            context.state = await context.read_state(_final)
         except HarnessError as error:  # after a crash, the crash is the news
             return result if isinstance(result, Failure) else Failure.of(error)
     return result
 
 
-class _Opening:
+def _final(state: Any) -> Any:
+    check_output(state, "state")
+    return snapshot(state, objects=True)
+
+
+class _OpenEnvironment:
     """The environment of one try.
 
     It is left as if the try had succeeded, so that clean-up after a bare `yield` always runs.
     """
 
-    def __init__(self, environment: Environment, stage: Stage) -> None:
-        self._environment, self._stage = environment, stage
-        self._thread = stage.thread = stage.thread or OneThread()
+    def __init__(self, environment: Environment, context: AttemptContext) -> None:
+        self._environment, self._context = environment, context
+        self._thread = context.thread = context.thread or OneThread()
         self._exits = ExitStack()
-        self._context = copy_context()
+        self._variables = copy_context()
         """Entering and leaving share one, since a context variable is reset where it was set."""
         self._holder: asyncio.Task[None] | None = None
         """Holds an async environment, whose task groups must be entered and left by one task."""
@@ -145,10 +159,12 @@ class _Opening:
         self._released: Future[None] = Future()
 
     async def open(self) -> None:
-        self._stage.note(environment_open=True)
-        self._stage.given["env"] = await self._guarded("opening it", self._open)
+        self._context.note(environment_open=True)
+        self._context.given["env"] = await self._guarded("opening it", self._open)
         if self._environment.read is not None:
-            self._stage.read_state = partial(self._guarded, "reading its state", self._read)
+            self._context.read_state = lambda keep: self._guarded(
+                "reading its state", partial(self._read, keep)
+            )
 
     async def close(self, thread: Runner | None = None) -> str | None:
         """Returns a warning if it fails. It waits for any sync call that is still running."""
@@ -163,19 +179,19 @@ class _Opening:
         except Exception as error:
             return self._warning(describe(error))
         finally:
-            self._stage.note(environment_open=False)
+            self._context.note(environment_open=False)
             self._thread.release()
         return None
 
     async def force(self, closing: asyncio.Task[str | None]) -> str | None:
-        """The result of `close`, from another thread if the subject still occupies its own."""
+        """Finish closing. If the subject still blocks the environment's thread, use another."""
         if not closing.done() and self._holder is None:
             closing = asyncio.create_task(self.close(in_thread))
             await asyncio.wait([closing], timeout=_LAST_GRACE_IN_HASTE)
         return closing.result() if closing.done() else self._warning("it did not close in time")
 
     async def _open(self) -> Any:
-        manager = await self._run(self._environment.make, self._stage.case)
+        manager = await self._run(self._environment.make, self._context.case)
         if hasattr(manager, "__aenter__"):
             self._holder = asyncio.create_task(self._run(self._hold, manager))
             try:
@@ -193,11 +209,11 @@ class _Opening:
         return (await self._run(lambda: [self._enter(manager)]))[0]
 
     def _enter(self, manager: Any) -> Any:
-        self._context = copy_context()
-        return self._context.run(self._exits.enter_context, manager)
+        self._variables = copy_context()
+        return self._variables.run(self._exits.enter_context, manager)
 
     def _leave(self) -> None:
-        self._context.run(self._exits.close)
+        self._variables.run(self._exits.close)
 
     async def _hold(self, manager: Any) -> None:
         async with manager as env:
@@ -205,20 +221,18 @@ class _Opening:
                 self._opened.set_result(env)
                 await asyncio.wrap_future(self._released)
 
-    async def _read(self) -> Any:
-        read, env = self._environment.read, self._stage.given["env"]
+    async def _read(self, keep: Callable[[Any], Any]) -> Any:
+        read, env = self._environment.read, self._context.given["env"]
         assert read is not None
 
         async def on_its_loop() -> Any:
             return await state if inspect.isawaitable(state := read(env)) else state
 
-        state = await self._run(partial(read, env) if self._holder is None else on_its_loop)
-        check_output(state, "state")
-        return snapshot(state, objects=True)
+        return keep(await self._run(partial(read, env) if self._holder is None else on_its_loop))
 
     async def _guarded(self, doing: str, work: Callable[[], Awaitable[Any]]) -> Any:
         try:
-            async with self._stage.aside("environment"):
+            async with self._context.harness_time("environment"):
                 return await work()
         except OutOfTime as error:
             raise HarnessError("environment", f"{doing} {error}") from error
@@ -226,8 +240,8 @@ class _Opening:
             raise HarnessError("environment", f"{doing} raised {describe(error)}") from error
 
     async def _run(self, fn: Callable[..., Any], *args: Any, thread: Runner | None = None) -> Any:
-        call = Call(self._stage.trace.label, timed=False)
+        call = Call(self._context.trace.label, timed=False)
         return await perform(call, partial(fn, *args), copy_context(), thread or self._thread)
 
     def _warning(self, why: str) -> str:
-        return f"The environment of {self._stage.case.name!r} could not be closed: {why}"
+        return f"The environment of {self._context.case.name!r} could not be closed: {why}"

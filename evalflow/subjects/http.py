@@ -1,6 +1,7 @@
-"""A service behind a URL as the subject."""
+"""`http_subject`: calls a service over HTTP, and reads its reply or its stream of events."""
 
 import base64
+import json
 import logging
 import re
 from collections.abc import Callable, Mapping
@@ -11,19 +12,14 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_plus
 
-from evalflow.common.errors import ConfigError, choices, describe, is_transient
-from evalflow.common.secrets import REDACTED, Redactor
-from evalflow.common.values import as_text, shorten, to_jsonable
-from evalflow.execution.signatures import accepts, name_of
-from evalflow.model.attempt import Reply
+from evalflow.core.attempt import Reply
+from evalflow.core.errors import ConfigError, choices, describe, is_transient
+from evalflow.core.secrets import REDACTED, Redactor, path_secrets, without_path_secrets
+from evalflow.core.signatures import accepts, name_of
+from evalflow.core.values import as_text, shorten, to_jsonable
 from evalflow.subjects.base import Subject, read_reply
-from evalflow.subjects.events import (
-    StreamError,
-    is_event_stream,
-    is_json_stream,
-    join_pieces,
-    read_events,
-)
+from evalflow.subjects.replay import NEVER_REPLAYED
+from evalflow.tracing.messages import from_json
 from evalflow.tracing.trace import Trace
 
 if TYPE_CHECKING:
@@ -115,9 +111,11 @@ class _HttpSubject(Subject):
     ) -> None:
         self._url, self._method, self._headers = url, method, headers
         self._body, self._reply, self._events = body, reply, events
-        self._shown = f"{method} {url.copy_with(userinfo=b'', query=None, fragment=None)}"
-        self.source = (self._shown, body, reply, *([events] if events else []))
+        address = str(url.copy_with(userinfo=b"", query=None, fragment=None))
+        self._shown = f"{method} {without_path_secrets(address)}"
         self.secrets = _secrets(url, headers)
+        query = [pair for pair in url.params.multi_items() if pair[1] not in self.secrets]
+        self.source = (self._shown, query, body, reply, events)
         logging.getLogger("httpx").addFilter(_not_ours)
 
     def __repr__(self) -> str:
@@ -145,7 +143,7 @@ class _HttpSubject(Subject):
     async def _send(self, body: Any, tls: SSLContext) -> "httpx.Response":
         import httpx
 
-        url, payload = self._url, dict[str, Any]()
+        url, payload = self._url, dict[str, Any](extensions={NEVER_REPLAYED: True})
         if self._method == "GET":
             url = url.copy_merge_params(_query(body))
         elif isinstance(body, str | bytes):
@@ -209,7 +207,7 @@ def _parse(url: str) -> "httpx.URL":
         parsed = httpx.URL(url)
         if parsed.scheme in ("http", "https") and parsed.host:
             return parsed
-    shown = str(url).rpartition("@")[2].partition("?")[0]
+    shown = without_path_secrets(str(url)).rpartition("@")[2].partition("?")[0]
     raise ConfigError(f"http_subject needs a URL like http://localhost:8000/chat, not {shown!r}.")
 
 
@@ -228,7 +226,7 @@ def _checked(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _secrets(url: "httpx.URL", headers: dict[str, str]) -> tuple[str, ...]:
-    found = set()
+    found = set(path_secrets(str(url)))
     for name, value in headers.items():
         if name.lower() == "cookie":
             found |= {cookie.partition("=")[2] for cookie in value.split(";")}
@@ -242,3 +240,93 @@ def _secrets(url: "httpx.URL", headers: dict[str, str]) -> tuple[str, ...]:
         if _SECRET_PARAMETER.search(name) or len(value) >= _LONG_AS_A_KEY:
             found |= {value, unquote_plus(value)}
     return tuple(sorted(found - {""}, key=lambda secret: (-len(secret), secret)))
+
+
+if TYPE_CHECKING:
+    import httpx
+    from httpx_sse import ServerSentEvent
+
+_MEDIA_TYPE = "text/event-stream"
+_JSON_LINES = ("jsonl", "jsonlines", "json-seq")
+_FIELD = re.compile(r"(data|event|id|retry|):.*|")
+_DONE = "[DONE]"
+_FAILURE = re.compile(r"(.+\.|run_)?(error|failed)", re.I)
+_NOT_THE_REPLY = {"ping", "keepalive", "heartbeat", "done", "end", "close"}
+
+
+class StreamError(Exception):
+    """The stream holds no whole reply. The arguments are what happened, and the text to quote."""
+
+
+def is_event_stream(response: "httpx.Response") -> bool:
+    """Whether the response says so, or has nothing but events under another content type."""
+    if _MEDIA_TYPE in response.headers.get("Content-Type", "").lower():
+        return True
+    lines = re.split(r"\r\n?|\n", response.text.removeprefix("\ufeff"))
+    has_data = any(line.startswith("data:") for line in lines)
+    return has_data and "" in lines[:-1] and all(map(_FIELD.fullmatch, lines))
+
+
+def is_json_stream(response: "httpx.Response") -> bool:
+    """Whether the response says so, or is several lines of JSON that were sent as they came."""
+    headers = response.headers
+    kind = headers.get("Content-Type", "").partition(";")[0].lower()
+    if kind.endswith(_JSON_LINES) or "x-vercel-ai-data-stream" in headers:
+        return True
+    lines = [line for line in response.text.split("\n") if line.strip()]
+    streamed = "Content-Length" not in headers and len(lines) > 1
+    return streamed and all(isinstance(from_json(line), dict) for line in lines)
+
+
+def read_events(response: "httpx.Response") -> "list[ServerSentEvent]":
+    """The events that have data, without the `[DONE]` mark. Raises `StreamError` for a failure."""
+    import httpx
+    from httpx_sse import EventSource
+
+    # The parser drops a last event that has no blank line after it, which may be the error.
+    text = response.content.decode("utf-8-sig", "replace")
+    whole = httpx.Response(200, headers={"Content-Type": _MEDIA_TYPE}, text=text + "\n\n")
+    events = list(EventSource(whole).iter_sse())
+    for event in events:
+        if _is_failure(event):
+            raise StreamError("sent an error event", event.data)
+    if not events:
+        raise StreamError("sent no events", text)
+    if not text.endswith(("\n", "\r", _DONE)):
+        raise StreamError("ended in the middle of an event", events[-1].data)
+    return [event for event in events if event.data not in ("", _DONE)]
+
+
+def join_pieces(events: "list[ServerSentEvent]") -> str:
+    """The reply of a stream whose events are plain pieces of text. Any other needs `events=`."""
+    pieces = [event for event in events if event.event not in _NOT_THE_REPLY]
+    texts = [event.data for event in pieces]
+    quoted = sum(len(text) > 1 and text[0] == text[-1] == '"' for text in texts)
+    # One piece may be a citation such as [1], or a quoted word.
+    structured = (
+        any(isinstance(from_json(text), dict) for text in texts)
+        or sum(isinstance(from_json(text), list) for text in texts) > max(1, len(texts) / 2)
+        or len(texts) / 2 < quoted < len(texts)
+    )
+    if structured or len({event.event for event in pieces}) != 1:
+        raise StreamError(
+            "sent events that are not plain pieces of one text; "
+            "give http_subject an events= function that builds the reply from them",
+            " ".join(f"{event.event}: {event.data}" for event in events[:3]),
+        )
+    if quoted == len(texts):
+        with suppress(ValueError):
+            return "".join(map(json.loads, texts))
+    return "".join(texts)
+
+
+def _is_failure(event: "ServerSentEvent") -> bool:
+    data = from_json(event.data)
+    fields = data if isinstance(data, dict) else {}
+    kind = event.event if event.event != "message" else fields.get("type") or fields.get("event")
+    if event.data.startswith("[ERROR]"):
+        return True
+    if kind is not None and str(kind) not in _NOT_THE_REPLY:
+        # A tool that failed is one of the agent's steps, not the end of the stream.
+        return bool(_FAILURE.fullmatch(str(kind))) and "tool" not in str(kind).lower()
+    return bool(fields.get("error")) and fields.keys().isdisjoint({"tool", "name", "tool_name"})

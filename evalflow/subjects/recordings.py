@@ -12,12 +12,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from evalflow.common.values import as_text, is_blank, to_jsonable
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import Case
-from evalflow.model.step import Step, explain_invalid
-from evalflow.model.turn import Turn
-from evalflow.model.usage import Usage
+from evalflow.core.attempt import Attempt, Turn
+from evalflow.core.case import TRACE_METADATA, Case
+from evalflow.core.step import Step, explain_invalid
+from evalflow.core.usage import Usage
+from evalflow.core.values import as_text, is_blank, to_jsonable
 from evalflow.tracing.messages import read_turns
 
 # How a table writes that there was none.
@@ -25,13 +24,15 @@ _NO_ERROR = ("", "false", "0", "none", "null", "nan")
 
 
 def recorded_attempt(row: Case) -> Attempt:
-    why = row.metadata.get("why_no_steps")
+    why, tools, streamed = map(row.metadata.get, TRACE_METADATA)
     attempt = Attempt(
         case=row,
         output=row.output,
         context=row.context,
         steps=row.steps,
         why_no_steps=why if isinstance(why, str) and row.steps is None else None,
+        known_tools=list(map(str, tools)) if isinstance(tools, list) else None,
+        streamed=streamed if isinstance(streamed, str) else None,
         retrieved_refs=row.retrieved_refs,
         seconds=_seconds(row.seconds),
         usage=_usage(row.usage),

@@ -9,19 +9,23 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from evalflow.common.duration import Duration, to_seconds
-from evalflow.common.errors import ConfigError
-from evalflow.common.text import without_reasoning
-from evalflow.common.values import preview, to_jsonable
-from evalflow.model.case import Case
-from evalflow.model.file import files_in
-from evalflow.model.turn import Turn
-from evalflow.model.usage import Usage
-from evalflow.providers.chat import ChatEndpoint, ChatReply, ChatRequest, Message, object_schema
-from evalflow.providers.claude import ClaudeEndpoint, Effort
-from evalflow.providers.errors import ProviderError, UnreadableReply
-from evalflow.providers.openai_compatible import OpenAIEndpoint
-from evalflow.providers.prices import Price
+from evalflow.core.attempt import Turn
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.file import files_in
+from evalflow.core.text import without_reasoning
+from evalflow.core.usage import Usage
+from evalflow.core.values import Duration, preview, to_jsonable, to_seconds
+from evalflow.judges.providers.chat import (
+    ChatEndpoint,
+    ChatReply,
+    ChatRequest,
+    Message,
+    object_schema,
+)
+from evalflow.judges.providers.claude import ClaudeEndpoint, Effort
+from evalflow.judges.providers.endpoint import Price, ProviderError, UnreadableReply
+from evalflow.judges.providers.openai_compatible import OpenAIEndpoint
 
 INSTRUCTIONS = """\
 You play a person who is chatting with an AI agent, so that engineers can test that agent. You \

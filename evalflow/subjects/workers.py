@@ -26,18 +26,27 @@ from typing import Any, BinaryIO
 import cloudpickle  # type: ignore[import-untyped]
 from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count  # type: ignore[import-untyped]
 
-from evalflow.common.errors import ConfigError, describe
-from evalflow.common.source import EVALFLOW
-from evalflow.common.values import to_jsonable
-from evalflow.execution.call import current_call
-from evalflow.execution.signatures import is_instance
-from evalflow.execution.threads import DaemonExecutor, OneThread, in_thread
-from evalflow.model.case import Case
-from evalflow.model.step import Step
+from evalflow.core.calls import current_call
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError, describe
+from evalflow.core.signatures import is_instance
+from evalflow.core.source import EVALFLOW
+from evalflow.core.step import Step
+from evalflow.core.threads import DaemonExecutor, OneThread, in_thread
+from evalflow.core.values import to_jsonable
 from evalflow.subjects.base import Subject
+from evalflow.subjects.context import (
+    AttemptContext,
+    Failure,
+    HarnessError,
+    Notes,
+    OutOfTime,
+    TryResult,
+)
 from evalflow.subjects.harness import Environment, Harness
-from evalflow.subjects.stage import Failure, HarnessError, Notes, Outcome, OutOfTime, Stage
-from evalflow.tracing.trace import Sighting, Trace
+from evalflow.subjects.replay import Replay
+from evalflow.tracing.observed import ObservedStep
+from evalflow.tracing.trace import Trace
 
 Load = Callable[[], tuple[Subject, Environment | None]]
 
@@ -79,7 +88,7 @@ class Workers(Harness):
         """A worker has become idle, or has finished starting."""
         self._ending: set[asyncio.Task[list[str]]] = set()
 
-    async def play(self, subject: Subject, stage: Stage) -> Outcome:
+    async def play(self, subject: Subject, context: AttemptContext) -> TryResult:
         # More starts than cores would only starve the workers that are already running.
         while not self._idle and self._starting >= _CORES:
             self._freed.clear()
@@ -87,19 +96,19 @@ class Workers(Harness):
         worker = self._idle.pop() if self._idle else _Worker()
         try:
             failure = None if worker.reusable else await self._start(worker)
-            outcome = stage.outcome(failure) if failure else await worker.play(stage)
+            result = context.result(failure) if failure else await worker.play(context)
         except asyncio.CancelledError:
-            self._ending.add(asyncio.create_task(worker.kill(stage)))
+            self._ending.add(asyncio.create_task(worker.kill(context)))
             raise
         if worker.reusable:
             self._idle.append(worker)
             self._freed.set()
-            return outcome
-        ending = asyncio.create_task(worker.kill(stage))
+            return result
+        ending = asyncio.create_task(worker.kill(context))
         self._ending.add(ending)
         warnings = await asyncio.shield(ending)
         self._ending.discard(ending)
-        return replace(outcome, warnings=(*outcome.warnings, *warnings))
+        return result.with_fields(warnings=[*result.attempt.warnings, *warnings])
 
     async def finish(self, *, in_haste: bool = False) -> list[str]:
         idle, ending, self._idle, self._ending = self._idle, self._ending, [], set()
@@ -130,7 +139,7 @@ class _Worker:
         self._news = NamedTemporaryFile(prefix="evalflow-", buffering=0)  # noqa: SIM115
         self._crash = NamedTemporaryFile(prefix="evalflow-", buffering=0)  # noqa: SIM115
         self._unread = b""
-        self._steps: dict[int, Sighting] = {}
+        self._steps: dict[int, ObservedStep] = {}
         self._pid: int | None = None
         self._playing: asyncio.Future[bytes] | None = None
         self.reusable = False
@@ -140,38 +149,37 @@ class _Worker:
             self._pid = await self._submit(_detach, self._news.name, self._crash.name)
             await self._submit(_prepare, load)
 
-    async def play(self, stage: Stage) -> Outcome:
+    async def play(self, context: AttemptContext) -> TryResult:
         self.reusable, self._playing = False, None
         try:
-            self._begin(stage)
-            outcome = _unpack(await self._result(stage), stage)
+            self._begin(context)
+            result: TryResult = pickle.loads(await self._result(context))
         except OutOfTime as error:
-            failure = _blame(stage.notes, str(error), timed_out=True)
+            failure = _blame(context.notes, str(error), timed_out=True)
         except Exception as error:
-            self._catch_up(stage)
+            self._catch_up(context)
             why = _death(error) if isinstance(error, BrokenProcessPool) else describe(error)
             crash = os.pread(self._crash.fileno(), 10_000, 0).decode(errors="replace")
             frames = takewhile(lambda line: EVALFLOW not in line, crash.splitlines(keepends=True))
-            failure = _blame(stage.notes, why, frames="".join(frames) or None)
+            failure = _blame(context.notes, why, frames="".join(frames) or None)
         else:
-            stuck = outcome.failure is not None and outcome.failure.timed_out
+            stuck = result.failure is not None and result.failure.timed_out
             self.reusable = not stuck
-            return outcome
-        outcome = stage.outcome(failure)
-        return replace(outcome, attempt=replace(outcome.attempt, seconds=_seconds(stage)))
+            return result
+        return context.result(failure).with_fields(seconds=_seconds(context))
 
-    async def kill(self, stage: Stage) -> list[str]:
+    async def kill(self, context: AttemptContext) -> list[str]:
         """Let it close its environment first, if it can. Returns what to warn of."""
-        self._catch_up(stage)
-        known = len(stage.notes.warnings)
-        if stage.notes.environment_open and self._playing and not self._playing.done():
+        self._catch_up(context)
+        known = len(context.notes.warnings)
+        if context.notes.environment_open and self._playing and not self._playing.done():
             self._signal(os.kill, signal.SIGTERM)
             await asyncio.wait([self._playing], timeout=_TO_CLOSE)
-            self._catch_up(stage)
+            self._catch_up(context)
         await self._end()
-        warnings = stage.notes.warnings[known:]
-        if stage.notes.environment_open:
-            name = stage.case.name
+        warnings = context.notes.warnings[known:]
+        if context.notes.environment_open:
+            name = context.case.name
             warnings.append(f"The environment of {name!r} could not be closed: its worker died.")
         return warnings
 
@@ -182,40 +190,48 @@ class _Worker:
         await self._end()
         return []
 
-    def _begin(self, stage: Stage) -> None:
+    def _begin(self, context: AttemptContext) -> None:
         self._news.seek(0)
         self._news.truncate()
         self._unread, self._steps = b"", {}
-        case = cloudpickle.dumps(stage.case)
-        self._playing = self._submit(_play, case, stage.trace.label, stage.timeout, stage.retries)
+        case = cloudpickle.dumps(context.case)
+        self._playing = self._submit(
+            _play,
+            case,
+            context.trace.label,
+            context.timeout,
+            context.retries,
+            context.number,
+            context.replay,
+        )
 
-    async def _result(self, stage: Stage) -> bytes:
-        """The time is kept here, since a runaway regex stops every thread of the worker."""
+    async def _result(self, context: AttemptContext) -> bytes:
+        """Wait for the result. The run enforces the timeout, since a worker can freeze whole."""
         assert self._playing is not None
         first_news = time.monotonic() + _STARTUP
         while not (await asyncio.wait([self._playing], timeout=_LOOK_EVERY))[0]:
-            self._catch_up(stage)
+            self._catch_up(context)
             # The worker keeps the harness's time itself, and has more to say of what went wrong.
-            margin = 0 if stage.notes.waiting_for is None else _TO_CLOSE
-            if time.monotonic() > (stage.notes.deadline or first_news) + margin:
-                raise OutOfTime(stage.timeout)
+            margin = 0 if context.notes.waiting_for is None else _TO_CLOSE
+            if time.monotonic() > (context.notes.deadline or first_news) + margin:
+                raise OutOfTime(context.timeout)
         return self._playing.result()
 
-    def _catch_up(self, stage: Stage) -> None:
+    def _catch_up(self, context: AttemptContext) -> None:
         self._unread += self._news.read()
         for message in self._messages():
             with suppress(Exception):  # an object that cannot be rebuilt costs only its message
                 match pickle.loads(message):
                     case Notes() as notes, observed, usage:
-                        stage.notes, stage.trace.observed = notes, observed
-                        stage.trace.stated_usage = usage
-                    case Sighting() as sighting, key, turn:
-                        kept = self._steps.setdefault(key, sighting)
-                        vars(kept).update(vars(sighting))
-                        stage.trace.add(kept, turn)
+                        context.notes, context.trace.observed = notes, observed
+                        context.trace.stated_usage = usage
+                    case ObservedStep() as seen, key, turn:
+                        kept = self._steps.setdefault(key, seen)
+                        vars(kept).update(vars(seen))
+                        context.trace.add(kept, turn)
 
     def _messages(self) -> Iterator[bytes]:
-        """Each is written after its length. The last may not be whole yet."""
+        """Read the worker's messages. Each follows its length, and the last may be unfinished."""
         start, data = 0, self._unread
         while (end := start + 8 + int.from_bytes(data[start : start + 8])) <= len(data):
             yield data[start + 8 : end]
@@ -240,22 +256,17 @@ class _Worker:
                 file.close()
 
 
-def _unpack(packed: bytes, stage: Stage) -> Outcome:
-    outcome: Outcome = pickle.loads(packed)
-    return replace(outcome, attempt=replace(outcome.attempt, case=stage.case))
-
-
 def _blame(notes: Notes, why: str, **more: Any) -> Failure:
     """The failure of whichever part the worker was waiting for."""
     part = notes.waiting_for if notes.deadline else "worker process"
     return Failure(why if part is None else str(HarnessError(part, why)), harness=part, **more)
 
 
-def _seconds(stage: Stage) -> float | None:
-    notes = stage.notes
-    if notes.waiting_for or notes.deadline is None or stage.timeout is None:
+def _seconds(context: AttemptContext) -> float | None:
+    notes = context.notes
+    if notes.waiting_for or notes.deadline is None or context.timeout is None:
         return None
-    return stage.timeout - (notes.deadline - time.monotonic())
+    return context.timeout - (notes.deadline - time.monotonic())
 
 
 def _death(error: Exception) -> str:
@@ -274,7 +285,7 @@ _loop: asyncio.AbstractEventLoop
 
 
 def _detach(news: str, crash: str) -> int:
-    """A group of its own keeps Ctrl-C away, and lets the run kill what the subject starts."""
+    """Its own process group keeps Ctrl-C away, and lets the run kill the subject's children."""
     global _news
     os.setsid()
     _news = Path(news).open("ab", buffering=0)  # noqa: SIM115
@@ -301,13 +312,17 @@ def _prepare(load: Load) -> None:
     threading.Thread(target=_loop.run_forever, name="evalflow-worker", daemon=True).start()
 
 
-def _play(case: bytes, label: str, timeout: float | None, retries: int) -> bytes:
+def _play(
+    case: bytes, label: str, timeout: float | None, retries: int, number: int, replay: Replay | None
+) -> bytes:
     """Sync code runs on this thread, the main one, where a signal can interrupt it."""
     own: Case = pickle.loads(case)
     trace, thread = _Relay(label), OneThread(start=False)
-    stage = Stage(own, trace, timeout, retries, thread, listener=trace.send_notes)
+    context = AttemptContext(
+        own, trace, timeout, retries, thread, number, replay, listener=trace.send_notes
+    )
     signal.signal(signal.SIGTERM, _give_up)
-    playing = asyncio.run_coroutine_threadsafe(_play_and_close(stage, thread), _loop)
+    playing = asyncio.run_coroutine_threadsafe(_play_and_close(context, thread), _loop)
     thread.serve()
     try:
         return _pack(playing.result())
@@ -318,21 +333,21 @@ def _play(case: bytes, label: str, timeout: float | None, retries: int) -> bytes
                 stream.flush()
 
 
-_playing: set[asyncio.Task[Outcome]] = set()
+_playing: set[asyncio.Task[TryResult]] = set()
 
 
-async def _play_and_close(stage: Stage, thread: OneThread) -> Outcome:
+async def _play_and_close(context: AttemptContext, thread: OneThread) -> TryResult:
     subject, harness = _loaded[0], Harness(_loaded[1])
-    task = asyncio.create_task(harness.play(subject, stage))
+    task = asyncio.create_task(harness.play(subject, context))
     _playing.add(task)
     try:
         await asyncio.wait([task])
         _playing.clear()
         late = await harness.finish(in_haste=True)
-        stage.note(warnings=[*stage.notes.warnings, *late])
+        context.note(warnings=[*context.notes.warnings, *late])
     finally:
         thread.release()
-    return replace(task.result(), warnings=tuple(stage.notes.warnings))
+    return task.result().with_fields(warnings=context.notes.warnings)
 
 
 def _give_up(*_: object) -> None:
@@ -342,18 +357,18 @@ def _give_up(*_: object) -> None:
         raise KeyboardInterrupt
 
 
-def _pack(outcome: Outcome) -> bytes:
-    attempt = replace(outcome.attempt, case=Case(input=""))
+def _pack(result: TryResult) -> bytes:
+    attempt = result.attempt
     with suppress(Exception):
-        return bytes(cloudpickle.dumps(replace(outcome, attempt=attempt)))
+        return bytes(cloudpickle.dumps(result))
     # A tool's argument may be a connection, but scorers must get the output and state as they are.
     turns = attempt.turns and [
         turn.model_copy(update={"steps": turn.steps and list(map(_portable, turn.steps))})
         for turn in attempt.turns
     ]
-    attempt = replace(attempt, steps=attempt.steps and list(map(_portable, attempt.steps)))
+    steps = attempt.steps and list(map(_portable, attempt.steps))
     try:
-        return bytes(cloudpickle.dumps(replace(outcome, attempt=replace(attempt, turns=turns))))
+        return bytes(cloudpickle.dumps(result.with_fields(steps=steps, turns=turns)))
     except Exception as error:
         raise TypeError(f"the result cannot leave its worker process: {error}") from None
 
@@ -370,17 +385,17 @@ def _portable(step: Step) -> Step:
 class _Relay(Trace):
     """A trace that also sends each step as it starts and ends."""
 
-    def add(self, sighting: Sighting, turn: int) -> None:
-        super().add(sighting, turn)
+    def add(self, seen: ObservedStep, turn: int) -> None:
+        super().add(seen, turn)
 
         def send() -> None:
-            _send(replace(sighting, step=_portable(sighting.step)), id(sighting), turn)
+            _send(replace(seen, step=_portable(seen.step)), id(seen), turn)
 
         def finish(**fields: Any) -> None:
-            Sighting.finish(sighting, **fields)
+            ObservedStep.finish(seen, **fields)
             send()
 
-        vars(sighting)["finish"] = finish
+        vars(seen)["finish"] = finish
         send()
 
     def send_notes(self, notes: Notes) -> None:

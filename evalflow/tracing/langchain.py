@@ -9,13 +9,13 @@ from importlib import import_module
 from typing import Any
 from uuid import UUID
 
-from evalflow.common.errors import describe
-from evalflow.common.values import as_text, snapshot
-from evalflow.execution.call import cancelled
-from evalflow.model.step import Step
-from evalflow.model.usage import Usage
+from evalflow.core.calls import cancelled
+from evalflow.core.errors import describe
+from evalflow.core.step import Step
+from evalflow.core.usage import Usage
+from evalflow.core.values import as_text, snapshot
 from evalflow.tracing.messages import FAILED, NOT_RUN, read_calls
-from evalflow.tracing.sightings import UNFINISHED, ModelCall, Observer, Sighting
+from evalflow.tracing.observed import UNFINISHED, ModelCall, ObservedStep, Observer
 from evalflow.tracing.trace import Trace
 
 # LangChain is not a dependency, so type checks must not need it.
@@ -59,7 +59,7 @@ def _guarded(callback: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(callback)
     def guarded(handler: "_Handler", *args: Any, **kwargs: Any) -> None:
-        with handler.trace.reading("a LangChain event"):
+        with handler.trace.catching_errors("a LangChain event"):
             callback(handler, *args, **kwargs)
 
     return guarded
@@ -70,11 +70,11 @@ class _Handler(BaseCallbackHandler):  # type: ignore[misc]
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._running: dict[UUID, Sighting] = {}
+        self._running: dict[UUID, ObservedStep] = {}
         self._for_output: set[UUID] = set()
         """Model calls whose tool call is only a way to get a structured output."""
-        self._asked: dict[str, tuple[Step, list[str]]] = {}
-        """Calls that have not started, by id, each with its model call's list of requests."""
+        self._asked: dict[str, tuple[Step, ModelCall]] = {}
+        """Calls that have not started, by id, each with the model call that asked for it."""
         self._interrupted: set[str] = set()
 
     @_guarded
@@ -90,23 +90,24 @@ class _Handler(BaseCallbackHandler):  # type: ignore[misc]
 
     @_guarded
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
-        sighting = self._running.pop(run_id)
-        sighting.finish()
-        asked: list[str] = []
-        sighting.model = ModelCall(asked)
-        if (message := getattr(response.generations[0][0], "message", None)) is None:
-            return  # a plain text model
-        if counts := getattr(message, "usage_metadata", None):
-            model = message.response_metadata.get("model_name") or sighting.step.name
-            sighting.model.usage = Usage.model_validate({"usage": counts, "model": model})
-        for call in read_calls([message]):
-            if call.settled:
-                self.trace.tell(Observer.FRAMEWORK, call.step)
-                asked.append(call.step.name)
-            elif run_id not in self._for_output:
-                self._asked[call.id] = call.step, asked
-                self.trace.requests.append(call.step)
-                asked.append(call.step.name)
+        seen = self._running.pop(run_id)
+        seen.model = model = ModelCall([])
+        if message := getattr(response.generations[0][0], "message", None):  # not a text model
+            if counts := getattr(message, "usage_metadata", None):
+                name = message.response_metadata.get("model_name") or seen.step.name
+                model.usage = Usage.model_validate({"usage": counts, "model": name})
+            model.asked = read_calls([message])
+        for call in (call for call in model.asked or () if not call.settled):
+            if run_id in self._for_output:
+                model.answer_tools.add(call.step.name)
+            else:
+                self._asked[call.id] = call.step, model
+                self.trace.requests.append(call)
+        seen.finish()
+
+    @_guarded
+    def on_retriever_end(self, documents: Any, **_: Any) -> None:
+        self.trace.add_context(document.page_content for document in documents)
 
     @_guarded
     def on_tool_start(self, tool: Any, text: str, *, run_id: UUID, **more: Any) -> None:
@@ -139,11 +140,11 @@ class _Handler(BaseCallbackHandler):  # type: ignore[misc]
     def on_chain_error(self, error: BaseException, **_: Any) -> None:
         if type(error).__name__ != "GraphInterrupt":
             return
-        for call_id, (step, _asked) in self._asked.copy().items():
+        for call_id, (step, _model) in self._asked.copy().items():
             if call_id not in self._interrupted:
                 self._interrupted.add(call_id)
                 paused = step.model_copy(update={"error": NOT_RUN})
-                self.trace.tell(Observer.FRAMEWORK, paused, call_id=call_id)
+                self.trace.report(Observer.FRAMEWORK, paused, call_id=call_id)
 
     def _read_results(self, state: Any) -> None:
         """Record calls that no LangChain tool answered: they were denied, or ran as plain code."""
@@ -155,12 +156,12 @@ class _Handler(BaseCallbackHandler):  # type: ignore[misc]
             call_id = getattr(message, "tool_call_id", "")
             if (request := self._asked.pop(call_id, None)) is None:
                 continue
-            step, asked = request
+            step, model = request
             if message.text.startswith(_STRUCTURED_OUTPUT):
-                asked.remove(step.name)
+                model.answer_tools.add(step.name)
             else:
                 self.trace.withdraw(call_id)
-                self.trace.tell(Observer.FRAMEWORK, step.model_copy(update=_outcome(message)))
+                self.trace.report(Observer.FRAMEWORK, step.model_copy(update=_outcome(message)))
 
 
 def _messages(state: Any, depth: int = 4) -> Iterator[Any]:

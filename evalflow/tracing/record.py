@@ -7,12 +7,13 @@ from contextlib import aclosing, closing
 from functools import partial, wraps
 from typing import Any, Self, TypeVar, get_args, overload
 
-from evalflow.common.errors import ConfigError, choices, describe
-from evalflow.common.values import snapshot
-from evalflow.execution.call import cancelled
-from evalflow.execution.signatures import TRACED_MARK
-from evalflow.model.step import Step, StepKind
-from evalflow.tracing.trace import UNFINISHED, Observer, Sighting, current_trace, note_stray
+from evalflow.core.calls import cancelled
+from evalflow.core.errors import ConfigError, choices, describe
+from evalflow.core.signatures import TRACED_MARK
+from evalflow.core.step import Step, StepKind
+from evalflow.core.values import snapshot
+from evalflow.tracing.observed import UNFINISHED, ObservedStep, Observer
+from evalflow.tracing.trace import current_trace, note_stray, note_watched_tools
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,7 +46,7 @@ def record_step(
     if not isinstance(name, Step):
         why = describe(error) if isinstance(error, BaseException) else error
         name = Step(kind=kind, name=name, args=args, output=output, error=why, seconds=seconds)
-    trace.tell(Observer.TRACED, name)
+    trace.report(Observer.TRACED, name)
 
 
 @overload
@@ -83,6 +84,8 @@ def traced(fn: Any = None, /, *, name: str | None = None, kind: StepKind = "tool
     name = name or getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)
     wrapper = wraps(fn)(_wrap(fn, partial(_watch, fn, Step(kind=kind, name=name))))
     setattr(wrapper, TRACED_MARK, fn)
+    if kind != "llm":
+        note_watched_tools(wrapper, [name])
     return wrapper
 
 
@@ -104,11 +107,11 @@ def _arguments(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         return snapshot({"args": args, **kwargs} if args else kwargs)
 
 
-class _Watch:
+class _TracedCall:
     """One call in progress. Leaving the `with` ends its step, unless it returned a coroutine."""
 
-    def __init__(self, sighting: Sighting | None) -> None:
-        self._sighting = sighting
+    def __init__(self, seen: ObservedStep | None) -> None:
+        self._sighting = seen
         self.output: Any = None
 
     def __enter__(self) -> Self:
@@ -127,7 +130,7 @@ class _Watch:
     def returned(self, value: Any) -> Any:
         """A sync wrapper around async code returns before the work is done."""
         if self._sighting is not None and inspect.iscoroutine(value):
-            rest, self._sighting = _Watch(self._sighting), None
+            rest, self._sighting = _TracedCall(self._sighting), None
             return rest._awaited(value)
         self.output = value
         return value
@@ -143,19 +146,19 @@ class _Watch:
             return self.returned(await coroutine)
 
 
-def _watch(fn: Any, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Watch:
+def _watch(fn: Any, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _TracedCall:
     trace = current_trace.get()
     if trace is None:
         note_stray(step.name)
-        return _Watch(None)
+        return _TracedCall(None)
     if trace.entry is fn:
         trace.entry = None
-        return _Watch(None)
+        return _TracedCall(None)
     step = step.model_copy(update={"args": _arguments(fn, args, kwargs)})
-    return _Watch(trace.begin(Observer.TRACED, step))
+    return _TracedCall(trace.begin(Observer.TRACED, step))
 
 
-def _wrap(fn: Any, watch: Callable[..., _Watch]) -> Callable[..., Any]:
+def _wrap(fn: Any, watch: Callable[..., _TracedCall]) -> Callable[..., Any]:
     """A wrapper that is async or a generator if `fn` is, because agent frameworks check that."""
 
     def function(*args: Any, **kwargs: Any) -> Any:

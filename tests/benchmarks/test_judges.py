@@ -21,6 +21,7 @@ def claim(output, label):
     return {"output": output, "context": ["Cats chase mice."], "labels": {"faithful": label}}
 
 
+@pytest.mark.slow
 def test_the_table_has_each_set_and_reads_unsure_and_skipped_as_no(tmp_path, capsys):
     cities = [("Paris", True), ("The capital", True), ("Rome", False), ("Oslo", False)]
     write(tmp_path / "cities.jsonl", [answer(*row) for row in cities])
@@ -52,6 +53,7 @@ def test_decorating_cites_every_sentence_and_changes_no_claim():
         assert claims_in(output) == claims_in(case.output)
 
 
+@pytest.mark.slow
 def test_a_judge_that_errs_gets_no_figure(tmp_path):
     cases = load_cases(write(tmp_path / "a.jsonl", [answer("Paris", True), answer("Rome", False)]))
     judge = FunctionJudge(lambda state, questions: {})

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.shell import Shell
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     import atexit, io, os, sys, threading, time
     from cyclopts import App

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from evalflow import Case, load_cases, load_traces
+from evalflow import load_cases, load_traces
 from evalflow.cli import main
-from evalflow.store.cases import read_cases
-from evalflow.store.location import Location
+from evalflow.datasets import to_cases
 from tests.support.traces import Recorder, no_gift_card_refund, shop_agent
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -22,7 +21,8 @@ WHOLE = {
     "expect_refusal": False,
     "tags": ["t"],
     "skip": ["other"],
-    "metadata": {"state": "CA", "expected_state": {"paid": True}},
+    "expected_state": {"paid": True},
+    "metadata": {"state": "CA"},
 }
 
 
@@ -60,7 +60,7 @@ def test_a_case_comes_back_whole(evaluate, runner, export):
     rows = [WHOLE, {"input": "b", "expected_steps": []}]
     report = runner(evaluate(rows, subject=len, scorers={"ok": bool, "other": bool}))
     file, _ = export(report.folder)
-    assert load_cases(file) == [Case(**row) for row in rows]
+    assert load_cases(file) == to_cases(rows)
     assert file.read_text().replace("\n", "").isprintable()
     assert export(report.folder, "--failed")[0].read_text() == ""
 
@@ -79,12 +79,7 @@ def test_secrets_known_then_or_now_are_redacted(evaluate, runner, export, monkey
 
 
 def test_a_run_from_before_cases_were_stored_says_what_is_missing(tmp_path, export):
-    shutil.copytree(next(FIXTURES.glob("release-*/results")), tmp_path / "old")
+    shutil.copytree(FIXTURES / "0.1.0/nightly/results", tmp_path / "old")
     file, notes = export("latest", "--results-dir", str(tmp_path / "old"))
-    assert {case.name for case in load_cases(file)} == {"a", "é"}
+    assert {case.name for case in load_cases(file)} == {"a", "b", "c"}
     assert "must_not_mention" in notes
-
-
-def test_the_first_format_opens():
-    [row] = read_cases(Location.of(FIXTURES / "formats" / "cases-1"))
-    assert Case(**row) == Case(input="Refund A1", expected_steps=["refund"], seconds=2)

@@ -14,7 +14,7 @@ import uvicorn
 
 from evalflow import File, Reply
 from evalflow.cli import main
-from evalflow.cli.label import LabelPage
+from evalflow.studies.label.page import LabelPage
 from tests.support.labelling import is_good, labelling, lenient, rows
 from tests.support.shell import Shell
 
@@ -109,6 +109,7 @@ def test_a_report_that_cannot_be_updated_says_so(serve, report, file):
     assert len(saved(file)) == 1
 
 
+@pytest.mark.slow
 def test_the_command_listens_on_loopback_and_a_kill_loses_nothing(report, tmp_path, file):
     def start():
         process = shell.start("evalflow", "label", "latest", "--results-dir", "results")

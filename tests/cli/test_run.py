@@ -69,7 +69,7 @@ def here(tmp_path, monkeypatch, capsys):
     [("matches()", 0, "CAN FAIL"), ("avoids(['secret'])", 1, "CANNOT FAIL")],
 )
 def test_audit_exits_1_if_a_stand_in_passes(here, runner, monkeypatch, scorer, code, word):
-    monkeypatch.setattr("evalflow.cli.run.execute", runner.execute)
+    monkeypatch.setattr("evalflow.cli.studies.execute", runner.execute)
     file = f"audited_{code}.py"
     here.write(
         file,
@@ -162,6 +162,7 @@ def test_dry_run_calls_nothing_and_writes_nothing(here, tmp_path):
     assert not {"called", "evals"} & {path.name for path in tmp_path.iterdir()}
 
 
+@pytest.mark.slow
 def test_a_golden_set_gives_each_exit_code(here, monkeypatch):
     here.write("golden.json", json.dumps(GOLDEN))
     here.write("bot.py", SUBJECTS)
@@ -178,6 +179,7 @@ def test_a_golden_set_gives_each_exit_code(here, monkeypatch):
     assert code("bot.py:wrong", *unjudged) == 0
 
 
+@pytest.mark.slow
 def test_show_diff_rescore_history_and_approve(here, tmp_path, monkeypatch):
     source = EVALUATION.replace("atexit.register", "str, ")
     here.write("night.py", source)
@@ -210,6 +212,7 @@ def test_serve_needs_a_lasting_server(here):
     assert (code, "`evalflow ui`" in err) == (2, True)
 
 
+@pytest.mark.slow
 def test_init_writes_what_runs_and_overwrites_nothing(here):
     code, out, _ = here("init")
     assert (code, here(*shlex.split(out.splitlines()[-1])[1:])[0]) == (0, 0)

@@ -8,6 +8,8 @@ from tests.support.data import ROOT
 from tests.support.shell import Shell
 from tests.test_docs import BLOCK
 
+pytestmark = pytest.mark.slow
+
 NO_SERVER = """
     import evalflow.evaluation
     from tests.support.serverless import Runner
@@ -74,6 +76,44 @@ def test_each_outcome_and_then_only_the_last_failed(project):
 
 def test_one_case_calls_the_subject_once(project):
     assert project.pytest("-k", "fine") == ({"case[fine]": "PASSED"}, ["fine"])
+
+
+@pytest.mark.parametrize(
+    "selection",
+    [
+        ["-k", "fine"],
+        ["test_it.py::test_shop::test_case[fine]"],
+        ["--deselect", "test_it.py::test_shop::test_gate", "-k", "not broken and not crashes"],
+        ["-k", "fine or idle", "-p", "xdist.plugin", "-n", "2"],
+    ],
+    ids=["-k", "node id", "--deselect", "xdist"],
+)
+def test_a_failed_run_is_a_failed_session_without_the_gates_test(project, selection):
+    limit = 'metrics={"slowest": metrics.latency(100, at_most=1e-9)}, allow='
+    suite = SUITE.replace("import Evaluation", "import Evaluation, metrics")
+    project.write("test_it.py", suite.replace("allow=", limit))
+    done = project.run("pytest", *selection, MENDED="1")
+    assert done.returncode == 1
+    assert "shop failed: slowest" in done.stdout
+
+
+def test_a_run_with_no_verdict_is_a_failed_session_and_so_is_its_rerun(project):
+    for flags in ["-k", "idle"], ["--lf"]:
+        done = project.run("pytest", *flags)
+        assert done.returncode == 1
+        assert "shop has no verdict" in done.stdout
+
+
+def test_an_allowed_error_does_not_fail_the_session(project):
+    allow = '{"loose": 1, "firm": Allow(error=1)}'
+    suite = SUITE.replace("import Evaluation", "import Allow, Evaluation")
+    project.write("test_it.py", suite.replace('{"loose": 1}', allow))
+    assert project.pytest()[0] == OUTCOMES | {"case[crashes]": "XFAIL"}
+    assert project.run("pytest", MENDED="1").returncode == 0
+
+
+def test_a_failing_case_is_reported_once(project):
+    assert project.pytest("-k", "broken") == ({"case[broken]": "FAILED"}, ["broken"])
 
 
 def test_the_gate_alone_runs_every_case(project):

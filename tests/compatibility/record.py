@@ -1,176 +1,149 @@
-"""Writes a release's fixture folder by running that release's code.
+"""Stores what this checkout writes, as the fixtures of a release.
 
-    python -m tests.compatibility.record CHECKOUT tests/fixtures/VERSION
+    python -m tests.compatibility.record VERSION [RECORDING...]
 
-Run it once for each release, on a clean checkout, and never edit what it wrote. The tests in this
-folder find the new fixtures by themselves. To cover a new feature, extend programs/ first: each
-release keeps its own copy.
+Each recording is a function below, and leaves a user's folder in tests/fixtures/VERSION. What it
+left on the Prefect server is in that folder's server.json.
 """
 
 import json
 import os
-import re
 import shutil
+import signal
 import socket
-import subprocess
 import sys
-import time
-from contextlib import chdir, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx
 
-from tests.compatibility import interface, running
-from tests.support import manual
-
-PROGRAMS = Path(__file__).parent.resolve() / "programs"
-
-# The cases that are broken on each night. The first red night is approved; the last one is not.
-NIGHTS = ["", "", "c", "c", "c", "", "", "", "", "", "", "a"]
-APPROVED = 2
-# Run in this order, on top of that history.
-COMMANDS = [
-    "history 'nightly of a release' --json",
-    "run nightly.py --dry-run --json",
-    "run nightly.py --confirm 2 --json",
-    "show latest a --results-dir results --json",
-    "run outputs.py:faulty --save saved.json --format json",
-    "run missing.py --json",
-    "calibrate outputs.py:labelled --json",
-    "run shop.py --save shop.json --json",
-    "run shop.py --compare shop.json --json",
-    "compare shop.py --json",
-    "audit shop.py --json",
-]
+import evalflow
+from tests.compatibility.running import (
+    FIXTURES,
+    PROGRAMS,
+    command,
+    json_of,
+    open_label_page,
+    run_example,
+    set_faults,
+    working_in,
+)
+from tests.support.manual import examples
+from tests.support.prefect_api import Api
+from tests.support.shell import Shell, eventually
 
 
-def main(checkout, target):
-    if target.exists():
-        sys.exit(f"{target} is there already. A release's fixtures are never recorded again.")
-    with TemporaryDirectory() as scratch, using(checkout, Path(scratch)) as url:
-        made = Path(scratch, "fixtures")
-        shutil.copytree(PROGRAMS, made / "programs", ignore=shutil.ignore_patterns("__pycache__"))
-        commit = subprocess.check_output(["git", "-C", checkout, "rev-parse", "HEAD"], text=True)
-        write(made / "release.json", {"commit": commit.strip()})
-        write(made / "exports.json", interface.exports())
-        write(made / "interface.json", {name: part() for name, part in interface.PARTS.items()})
-        with among(PROGRAMS):
-            write(made / "fingerprints.json", running.fingerprints())
-        record_manual(checkout, made)
-        record_stopped_run(made)
-        record_history_and_outputs(url, made)
-        for path in filter(Path.is_file, made.rglob("*")):
-            text = path.read_text(encoding="utf-8")
-            for local in (checkout, Path(scratch).parent, sys.prefix):
-                if f"{local}{os.sep}" in text:
-                    sys.exit(f"{path.relative_to(made)} holds a path under {local}.")
-        shutil.copytree(made, target)
+def nightly(shell, api):
+    """Twelve nights under `confirm`, and a deployment. Of two red nights, the first is approved."""
+    for night, wrong in enumerate("--ccc------a"):
+        set_faults(f"wrong {wrong}")
+        report = json_of("run nightly.py --confirm 2")
+        if night == 2:
+            command(f"approve {report['run_id']}")
+    shell.start("evalflow", "serve", "nightly.py", "--confirm", "2")
+    [deployment] = eventually(lambda: api.post("deployments/filter"))
+    kept = "entrypoint", "parameters", "parameter_openapi_schema"
+    save_server(api, report, deployment={key: deployment[key] for key in kept})
 
 
-@contextmanager
-def using(checkout, scratch):
-    """Makes `evalflow` the checkout's, and yields the URL of a server with an empty database."""
-    for variable in list(os.environ):
-        if variable.startswith(("PREFECT_", "ANTHROPIC_", "OPENAI_", "TYPESAFE_", "EVAL_")):
-            del os.environ[variable]
+def stopped(shell, api):
+    """A finished run and its baseline file, and then a stopped run with a crashed attempt."""
+    set_faults("slow d")
+    json_of("run stopped.py --repeats 2 --save baseline.json")
+    Path("calls.txt").unlink()
+    set_faults("slow d", "crash a")
+    assert json_of("run stopped.py --compare baseline.json --budget 2.5")["stopped"]
+
+
+def triage(shell, api):
+    set_faults()
+    for _ in range(2):
+        report = json_of("run triage.py --compare last-green")
+    command(f"approve {report['run_id']} --reason Agreed --into baseline.json")
+    save_server(api, report)
+
+
+def traffic(shell, api):
+    for night, misses in enumerate([1, 1, 1, 1, 4]):
+        Path("night.txt").write_text(f"night-{night} {misses}")
+        report = json_of("run traffic.py --compare last-green --save baseline.json")
+    save_server(api, report)
+
+
+def comparison(shell, api):
+    assert json_of("compare support.py --budget 5.5")["stopped"]
+
+
+def labelled(shell, api):
+    json_of("run support.py")
+    page, url = open_label_page(shell)
+    origin = url.rsplit("/", 2)[0]
+    for number in range(1, 9):
+        rude = "fool" in httpx.get(url).text
+        form = {"label": "fail", "reason": "It is rude."} if rude else {"label": "pass"}
+        assert httpx.post(f"{url}{number}", data=form, headers={"Origin": origin}).is_redirect
+    page.send_signal(signal.SIGINT)
+    shell.finish(page)
+
+
+def manual(shell, api):
+    codes = {}
+    for page, files in examples(Path(evalflow.__file__).parents[1]).items():
+        for name, text in files.items():
+            shell.write(f"{page}/{name}", text)
+        with TemporaryDirectory() as scratch, working_in(Path(scratch), shell.folder / page):
+            codes[page] = run_example()
+    shell.write("exit_codes.json", json.dumps(codes, indent=1))
+
+
+RECORDINGS = nightly, stopped, triage, traffic, comparison, labelled, manual
+
+
+def save_server(api, last, **more):
+    """Saves an evaluation's history, and deletes the folders of all but its last run."""
+    key = f"{last['name'].replace(' ', '-')}-experiment"
+    found = api.post("artifacts/filter", artifacts={"key": {"any_": [key]}}, sort="CREATED_DESC")
+    artifacts = [{key: each[key] for key in ("key", "type", "data")} for each in reversed(found)]
+    Path("server.json").write_text(json.dumps({"artifacts": artifacts} | more), encoding="utf-8")
+    for folder in set(Path("results").glob("2*")) - {Path("results", last["run_id"])}:
+        shutil.rmtree(folder)
+
+
+def start_server(shell):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
+    shell.start("evalflow", "ui", "--port", port, output=None)
     url = f"http://127.0.0.1:{port}/api"
-    os.environ.update(
-        PREFECT_HOME=str(scratch / "prefect"),
-        PREFECT_SERVER_ANALYTICS_ENABLED="false",
-        DO_NOT_TRACK="1",
-        PYTHONPATH=str(checkout),
-        PYTHONDONTWRITEBYTECODE="1",
-        # Or the commands in a report would hold the program's full path.
-        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    )
-    sys.dont_write_bytecode = True
-    sys.path.insert(0, str(checkout))
-    import evalflow
 
-    if not Path(evalflow.__file__).is_relative_to(checkout):
-        sys.exit(f"{checkout} is not a checkout of evalflow.")
-    words = [sys.executable, "-m", "evalflow", "ui", "--port", str(port)]
-    with subprocess.Popen(words, cwd=scratch, stdout=subprocess.DEVNULL) as server:
-        try:
-            while not answers(url):
-                if server.poll() is not None:
-                    sys.exit("The Prefect server did not start.")
-                time.sleep(0.5)
-            os.environ["PREFECT_API_URL"] = url
-            yield url
-        finally:
-            server.terminate()
+    def answers():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health").is_success
+
+    eventually(answers, seconds=300)
+    return url
 
 
-def answers(url):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health").is_success
-    return False
-
-
-@contextmanager
-def among(files):
-    """Works in a temporary copy of a folder."""
-    with TemporaryDirectory() as folder, chdir(folder):
-        shutil.copytree(files, folder, dirs_exist_ok=True)
-        yield
-
-
-def write(path, value):
-    """Indented JSON with each innermost list on one line, which keeps the files short."""
-    text = json.dumps(value, indent=1, ensure_ascii=False)
-    text = re.sub(r"\[\n[^\[\]{}]*\n *\]", lambda found: re.sub(r"\n *", "", found[0]), text)
-    path.write_text(f"{text}\n", encoding="utf-8")
-
-
-def record_manual(checkout, made):
-    codes = {}
-    for page, files in manual.examples(checkout).items():
-        folder = made / "manual" / page
-        for name, text in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
-        with among(folder):
-            codes[page] = running.example("example.py")
-    write(made / "manual.json", codes)
-
-
-def record_stopped_run(made):
-    with among(PROGRAMS):
-        Path("broken.txt").write_text("")
-        running.json_of("run stopped.py --save baseline.json --results-dir elsewhere")
-        Path("calls.txt").unlink()
-        Path("broken.txt").write_text("f\n")
-        report = running.json_of("run stopped.py --compare baseline.json --budget 2.5")
-        if not (report["stopped"] and report["cases"] and report["judging"]["requests"]):
-            sys.exit("The budget did not stop the run part-way.")
-        # Nothing reads the HTML report, which is larger than all the rest.
-        unread = shutil.ignore_patterns("*.py", "__pycache__", "elsewhere", "report.html")
-        shutil.copytree(".", made / "stopped", ignore=unread)
-
-
-def record_history_and_outputs(url, made):
-    with among(PROGRAMS):
-        for night, broken in enumerate(NIGHTS):
-            Path("broken.txt").write_text(broken)
-            report = running.json_of("run nightly.py")
-            if night == APPROVED:
-                running.command("approve", report["run_id"])
-        stored = running.artifacts(url, "nightly-of-a-release-experiment")
-        keys = ("key", "type", "description", "data")
-        history = {
-            "artifacts": [{key: artifact[key] for key in keys} for artifact in stored],
-            "listed": running.json_of("history 'nightly of a release'"),
-        }
-        write(made / "history.json", history)
-        running.make_a_case_flaky()
-        write(made / "outputs.json", {line: running.output_of(line) for line in COMMANDS})
+def main(version, *chosen):
+    # The HTML reports are larger than all the rest, and nothing reads them.
+    unwanted = [*(path.name for path in PROGRAMS.iterdir()), "__pycache__", "*.html", "faults.txt"]
+    for variable in [name for name in os.environ if name.startswith(("PREFECT_", "EVAL_"))]:
+        del os.environ[variable]
+    with TemporaryDirectory() as home:
+        os.environ.update(PREFECT_HOME=home, PREFECT_SERVER_ANALYTICS_ENABLED="false")
+        os.environ.update(DO_NOT_TRACK="1", GITHUB_ACTOR="a reviewer")
+        with Shell(Path(home)) as server:
+            # With this PATH, the commands in a report do not hold the program's full path.
+            os.environ.update(PREFECT_API_URL=start_server(server), PATH=server.env["PATH"])
+            for record in [each for each in RECORDINGS if not chosen or each.__name__ in chosen]:
+                folder = Path(home, record.__name__)
+                with working_in(folder, PROGRAMS), Shell(folder) as shell:
+                    record(shell, Api(os.environ["PREFECT_API_URL"]))
+                target = FIXTURES / version / folder.name
+                shutil.copytree(folder, target, ignore=shutil.ignore_patterns(*unwanted))
+                for path in target.rglob("*.json*"):  # a traceback holds the program's full path
+                    path.write_bytes(path.read_bytes().replace(bytes(folder) + b"/", b""))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    main(*(Path(word).resolve() for word in sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -1,63 +1,69 @@
-"""Runs a release's programs in this process and folder, alike for recording and for testing."""
+"""Runs programs in this process, alike for recording a release and for testing against it."""
 
 import json
 import runpy
 import shlex
+import shutil
 import sys
-from contextlib import redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from inspect import isfunction, signature
 from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
-import httpx
-
-from tests.compatibility.comparing import key_paths
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+PROGRAMS = Path(__file__).parent / "programs"
 
 
 def read(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
 
 
-def command(*words):
-    """The exit code and stdout of `evalflow WORDS`. A new process would take seconds."""
-    with patch.object(sys, "argv", ["evalflow", *words]), redirect_stdout(StringIO()) as out:
+@contextmanager
+def working_in(folder, *sources):
+    """Copies the sources' files to a folder, works there, and then forgets its modules."""
+    for source in sources:
+        shutil.copytree(source, folder, dirs_exist_ok=True)
+    try:
+        with chdir(folder), patch.object(sys, "path", [str(folder), *sys.path]):
+            yield
+    finally:
+        for path in folder.glob("*.py"):
+            if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
+                del sys.modules[path.stem]
+
+
+def set_faults(*faults):
+    Path("faults.txt").write_text("".join(f"{fault}\n" for fault in faults), encoding="utf-8")
+
+
+def command(line):
+    """What `evalflow LINE` prints. A new process would take seconds."""
+    words = ["evalflow", *shlex.split(line)]
+    with patch.object(sys, "argv", words), redirect_stdout(StringIO()) as out:
         try:
             runpy.run_module("evalflow", run_name="__main__")
         except SystemExit as end:
-            return end.code, out.getvalue()
-    return 0, out.getvalue()
+            assert end.code != 2, out.getvalue()
+    return out.getvalue()
 
 
 def json_of(line):
-    return json.loads(command(*shlex.split(line), "--json")[1])
+    return json.loads(command(f"{line} --json"))
 
 
-def output_of(line):
-    """The exit code of a command line, and the keys of what it prints and saves."""
-    words = shlex.split(line)
-    code, text = command(*words)
-    found = {"exit_code": code, "stdout": key_paths(json.loads(text))}
-    if "--save" in words:
-        # A run with no verdict saves nothing, but has the same experiment in its folder.
-        own = Path(json.loads(text)["folder"], "experiment.json")
-        found["saved"] = key_paths(read(own if code == 3 else words[words.index("--save") + 1]))
-    return found
+def open_label_page(shell):
+    """The process of `evalflow label` for support.py's last run, and its page's address."""
+    words = "evalflow label latest --results-dir results --scorer polite --no-open"
+    page = shell.start(*shlex.split(words))
+    return page, next(line.strip() for line in page.stdout if "http://" in line)
 
 
-def make_a_case_flaky():
-    """Adds two nights to the history, so that the list of flaky cases has keys to compare."""
-    for broken in ("", "a"):
-        Path("broken.txt").write_text(broken)
-        command("run", "nightly.py")
-
-
-def example(path):
+def run_example():
     """The exit code of a page's examples, run as a script. Tests in it are run as well."""
-    here = str(Path.cwd())
-    with patch.object(sys, "argv", [str(path)]), patch.object(sys, "path", [here, *sys.path]):
+    with patch.object(sys, "argv", ["example.py"]):
         try:
-            names = runpy.run_path(str(path), run_name="__main__")
+            names = runpy.run_path("example.py", run_name="__main__")
         except SystemExit as end:
             return end.code
     for name, test in names.items():
@@ -67,25 +73,17 @@ def example(path):
     return 0
 
 
-def fingerprints():
-    found = {}
-    for evaluation in runpy.run_path("fingerprinted.py")["EVALUATIONS"]:
-        report = evaluation.run(quiet=True, check=False)
-        folder = Path(report.folder)
-        stored = read(folder / "experiment.json")
-        journal = (folder / "journal.jsonl").read_text(encoding="utf-8").splitlines()
-        entries = sorted(map(json.loads, journal), key=lambda entry: entry.get("key", ""))
-        found[evaluation.name] = report.experiment.fingerprints.model_dump() | {
-            "metric keys": {name: each["key"] for name, each in stored.get("metrics", {}).items()},
-            "subject": read(folder / "run.json")["subject"],
-            "attempt keys": {e["case"]: e["key"] for e in entries if e["kind"] == "attempt"},
-            "score keys": {e["scorer"]: e["key"] for e in entries if e["kind"] == "score"},
-        }
-    return found
+def losses(old, new, path="$"):
+    """The paths at which the JSON value `new` lacks or changes a part of `old`.
 
-
-def artifacts(url, key):
-    """Those under a key, oldest first."""
-    query = {"artifacts": {"key": {"any_": [key]}}, "sort": "CREATED_DESC"}
-    reply = httpx.post(f"{url}/artifacts/filter", json=query, timeout=60)
-    return reply.raise_for_status().json()[::-1]
+    Keys may be added. Fingerprints are left out, since an old one may read as unknown.
+    """
+    if isinstance(old, dict) and isinstance(new, dict):
+        kept = old.keys() - {"fingerprints", "key"}
+        gone = [f"{path}.{key} is gone" for key in kept - new.keys()]
+        parts = [(old[key], new[key], f"{path}.{key}") for key in kept & new.keys()]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        gone, parts = [], [(old[at], new[at], f"{path}[{at}]") for at in range(len(old))]
+    else:
+        return [] if old == new else [f"{path} was {old!r}, is {new!r}"]
+    return gone + [loss for part in parts for loss in losses(*part)]

@@ -1,6 +1,6 @@
 import pytest
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.datasets import load_cases
 
 

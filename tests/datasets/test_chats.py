@@ -5,9 +5,9 @@ import json
 import pyarrow as pa
 import pytest
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
+from evalflow.core.step import Step
 from evalflow.datasets import to_cases
-from evalflow.model.step import Step
 from evalflow.scorers import must_not_mention
 
 
@@ -85,7 +85,10 @@ def test_with_no_subject_the_reply_is_scored_and_cannot_match_itself(evaluate, r
             "message 2 needs a role",
         ),
         ({"messages": chat("Hi", "Hello")[1:]}, "no user message"),
-        ({"conversations": [{"from": "human", "value": "Hi"}]}, "rename it to 'messages'"),
+        (
+            {"conversations": [{"from": "human", "value": "Hi"}]},
+            'columns={"messages": "conversations"}',
+        ),
     ],
 )
 def test_a_bad_chat(row, message):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalflow.core.case import Case
+from evalflow.core.step import Step
 from evalflow.datasets import load_cases
-from evalflow.model.case import Case
-from evalflow.model.step import Step
 
 CLEAN = 'input,expected_output,expect_refusal\n"a\nb",00420,true\nNA,1.10,false\n'
 CASES = [

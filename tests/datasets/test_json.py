@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalflow.model.case import Case
+from evalflow.core.case import Case
 
 ROWS = [
     {"input": {"stops": ["Oslo", "Bergen"]}},

@@ -3,12 +3,13 @@ import json
 
 import pytest
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.file import File
 from evalflow.datasets import load_cases, to_cases
 from evalflow.datasets.rows import MOST_BYTES
-from evalflow.model.case import Case
-from evalflow.model.file import File
 from tests.support.data import DATA, needs_data
+from tests.support.shell import Shell
 
 
 def refused(data):
@@ -59,7 +60,22 @@ def test_a_name_is_the_same_however_it_is_written(load):
 def test_columns_that_other_features_read_stay_in_metadata(load, value):
     others = dict.fromkeys(["error", "messages", "state", "turns", "seconds", "usage"], value)
     [case] = load("jsonl", json.dumps({"input": "q", **others}))
-    assert case == Case(input="q", metadata=others)
+    assert case == Case(input="q", **others, metadata=others)
+
+
+def test_metadata_is_not_read_as_a_field(load):
+    assert Case(input="q", metadata={"State": "CA"}).state is None
+    [case] = load("jsonl", '{"input": "q", "metadata": {"State": "CA", "expected_state": [1]}}')
+    assert (case.state, case.expected_state) == (None, [1])  # as release 0.2 exported it
+    [case] = load("csv", "input,State\nq,CA", columns={"metadata": ["state"]})
+    assert (case.state, case.metadata) == (None, {"State": "CA"})
+
+
+def test_columns_can_name_a_chat_and_a_state(load):
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    row = json.dumps({"dialog": chat, "after": '{"paid": true}'})
+    [case] = load("jsonl", row, columns={"messages": "dialog", "expected_state": "after"})
+    assert (case.expected_output, case.expected_state) == ("Hello", {"paid": True})
 
 
 def test_files_are_read_from_beside_the_case_file(load, refusal, tmp_path):
@@ -259,3 +275,30 @@ def test_a_function_that_fails_part_way_is_a_mistake_without_its_secret(monkeypa
 
     with pytest.raises(ConfigError, match=r"query\(\) raised OSError: \[redacted\] was refused"):
         to_cases(query)
+
+
+ENDLESS = """
+import itertools, resource
+from evalflow import ConfigError, Evaluation
+
+def rows():
+    return ({"input": number} for number in itertools.count())
+
+class Endless:
+    __iter__ = staticmethod(rows)
+
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+for data in rows(), rows, Endless():
+    try:
+        Evaluation("endless", data, subject=str).run()
+    except ConfigError as error:
+        print(error)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.slow
+def test_endless_data_is_refused_at_the_row_limit(tmp_path):
+    with Shell(tmp_path) as shell:
+        done = shell.finish(shell.start("python", "-c", ENDLESS), seconds=120)
+    assert done.stdout.count("more than the limit of 500,000 rows") == 3, done.stderr

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.datasets import load_cases, to_cases
 
 HEADER = ["input", "expected_output", "tags"]

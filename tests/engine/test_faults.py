@@ -144,6 +144,12 @@ def test_cancel_in_the_ui(shell, api):
     api.post(f"flow_runs/{flow_run}/set_state", state={"type": "CANCELLING"})
     assert "cancelled" in json.loads(shell.finish(process, 30).stdout)["stopped"]
     assert api.flow_run(flow_run)["state_type"] == "CANCELLED"
+
+    def gate_state():
+        ended = (task for task in api.tasks(flow_run) if task["end_time"])
+        return next((task["state_type"] for task in ended if task["name"] == "gate"), None)
+
+    assert eventually(gate_state, 30) == "CANCELLED"
     resume(shell)
 
 
@@ -172,7 +178,7 @@ def test_an_async_subject_that_blocks_its_loop_is_named(evaluate):
             release.wait()
         return word
 
-    report = run(evaluate(CASES, subject=subject, timeout=2, retries=0))
+    report = run(evaluate(CASES, subject=subject, timeout=2))
     release.set()
     assert [case.name for case in report.cases if not case.passed] == ["b"]
     assert "it blocked the event loop" in report.cases[1].attempts[0].error

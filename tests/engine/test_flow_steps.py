@@ -9,7 +9,7 @@ from prefect.task_runners import ProcessPoolTaskRunner
 
 from evalflow.engine.flow_steps import observe_flow
 from evalflow.subjects import Trace, adapt, traced
-from evalflow.tracing.trace import UNFINISHED
+from evalflow.tracing.observed import UNFINISHED
 from tests.support.subjects import call, call_many, fail, names, tools
 
 pytestmark = pytest.mark.usefixtures("prefect_server")

@@ -9,13 +9,18 @@ from uuid import uuid4
 
 import pytest
 from prefect.client.schemas import FlowRun
-from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    PREFECT_UI_URL,
+    temporary_settings,
+)
 from prefect.utilities.names import generate_slug
 
 from evalflow import FunctionJudge, matches, relevancy
-from evalflow.engine.links import flow_run_url
-from evalflow.engine.text import is_generated
-from evalflow.runner.attempts import ScoreWork
+from evalflow.engine.flow import is_generated
+from evalflow.engine.server.connection import flow_run_url
+from evalflow.run.attempts import ScoreWork
 from tests.support.agents import CASES, Agent
 
 
@@ -41,7 +46,7 @@ def test_misses_can_be_found_from_the_eval_run_and_no_nul_is_sent(evaluate, api,
     tasks = {each["id"]: each for run in runs for each in api.tasks(run)}
     markdown = api.artifacts(report.flow_run_id)["markdown"]["data"]
     linked = [tasks[id]["name"] for id in re.findall(r"/runs/task-run/([\w-]+)\)", markdown)]
-    assert linked == ["miss␀ · same", "miss␀ · relevant", "crash␀"]
+    assert linked == ["crash␀", "miss␀ · same", "miss␀ · relevant"]
 
     logs = [line for run in runs for line in api.logs(run)]
     assert any(line.startswith("miss␀ · same: ") for line in logs)
@@ -71,10 +76,13 @@ def test_a_typed_run_name_is_kept_and_a_partial_run_says_so(evaluate, api):
     assert flow_run["state"]["message"].startswith("Partial run (--limit 1)")
 
 
-@pytest.mark.parametrize("typed", ["new-model", "otter", "brave otter", "brave-otter-2"])
+@pytest.mark.parametrize(
+    "typed", ["new-model", "otter", "brave otter", "brave-otter-2", "Small-model", "New-Model"]
+)
 def test_only_prefects_own_names_count_as_generated(typed):
     assert not is_generated(typed)
     assert all(is_generated(generate_slug(2)) for _ in range(50))
+    assert is_generated("Rustic-Zebra")  # as the UI's form fills in
 
 
 @pytest.mark.parametrize(
@@ -90,6 +98,7 @@ def test_only_prefects_own_names_count_as_generated(typed):
 def test_a_link_opens_the_ui_that_the_server_prefers(under, settings, path):
     class Settings(BaseHTTPRequestHandler):
         def do_GET(self):
+            assert self.headers["Authorization"] == "Basic YTpi"
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps(self.path == f"{under}/ui-settings" and settings).encode())
@@ -97,6 +106,7 @@ def test_a_link_opens_the_ui_that_the_server_prefers(under, settings, path):
     with HTTPServer(("127.0.0.1", 0), Settings) as server:
         Thread(target=server.handle_request, daemon=True).start()
         root, flow_run = f"http://127.0.0.1:{server.server_port}", FlowRun(flow_id=uuid4())
-        with temporary_settings({PREFECT_API_URL: f"{root}/api", PREFECT_UI_URL: root + under}):
+        addresses = {PREFECT_API_URL: f"{root}/api", PREFECT_UI_URL: root + under}
+        with temporary_settings(addresses | {PREFECT_API_AUTH_STRING: "a:b"}):
             url = asyncio.run(flow_run_url(flow_run))
     assert url == f"{root}{path}/runs/flow-run/{flow_run.id}"

@@ -14,10 +14,12 @@ from pathlib import Path
 import pytest
 
 from evalflow import (
+    LAST_GREEN,
     EvalFailure,
     Reply,
     Score,
     Transient,
+    approve,
     calls,
     cancelled,
     citation_count,
@@ -234,8 +236,9 @@ def test_under_a_running_loop(evaluate):
 def test_save_and_compare(evaluate, tmp_path):
     file = tmp_path / "new" / "baseline.json"
 
-    def night(subject):
-        return run(evaluate(cases("a", "b"), subject=subject, compare=file, save=file, threshold=0))
+    def night(subject, **settings):
+        evaluation = evaluate(cases("a", "b"), subject=subject, compare=file, save=file)
+        return evaluation.run(quiet=True, check=False, threshold=0, **settings)
 
     first = night(str)
     assert (first.passed, first.baseline) == (True, None)
@@ -244,6 +247,8 @@ def test_save_and_compare(evaluate, tmp_path):
     assert "left as it was" in night(lambda _: 1 / 0).warnings[0]
     assert file.read_text() == saved
     assert night(lambda _: "a").scorers["matches"].broke == ["b"]
+    assert file.read_text() == saved
+    night(lambda _: "a", strict=False)  # only a lenient run saves its drops
     assert night(str).scorers["matches"].fixed == ["b"]
 
 
@@ -267,3 +272,15 @@ def test_published_airline_runs(evaluate):
     assert len(solved.flaky) == 12
     scores = [attempt.scores for case in report.cases for attempt in case.attempts]
     assert sum(each["solved"].passed == each["calls"].passed for each in scores) == 97
+
+
+def test_approve_works_within_a_running_loop(evaluate, prefect_server):
+    async def notebook():
+        settings = {"subject": str.upper, "threshold": 0, "compare": LAST_GREEN}
+        first = await evaluate(**settings).arun(quiet=True, check=False)
+        approve(first, reason="the starting point")
+        return first, await evaluate(**settings).arun(quiet=True)
+
+    first, second = asyncio.run(notebook())
+    assert second.baseline == f"last green run {first.run_id}"
+    assert second.trend.runs[0].approval.reason == "the starting point"

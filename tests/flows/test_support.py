@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from evalflow.plan import Options
-from evalflow.runner.audit import audit
+from evalflow.studies.audit import run_audit
 from flows import support
 from tests.flows.test_refund_claude import DONE, LOOK_UP, REFUND, Claude
 from tests.support.data import ROOT
@@ -31,7 +30,7 @@ def test_the_bug_changes_no_reply_and_fails_on_the_database(run, shell, tmp_path
 
 
 def test_no_stand_in_passes_any_task(runner, tmp_path):
-    found = audit(support.evaluation, Options(overrides={"results_dir": tmp_path}), runner.execute)
+    found = run_audit(support.evaluation, {"results_dir": tmp_path}, runner.execute)
     assert [each.cases for each in found.stand_ins.values()] == [[]] * 4
     assert (found.exit_code, found.never_missed) == (0, [])
 

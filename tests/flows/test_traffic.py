@@ -6,8 +6,7 @@ import pytest
 
 from deployments import traffic
 from evalflow import ConfigError, load_traces
-from evalflow.plan import Options
-from evalflow.runner.audit import audit
+from evalflow.studies.audit import run_audit
 
 
 @pytest.fixture
@@ -16,6 +15,7 @@ def evaluation(tmp_path):
 
 
 def test_the_example_passes_with_its_one_bad_refund(evaluation, runner):
+    runner.approve(runner(evaluation, sample=200).run_id)
     report = runner(evaluation, sample=200)
     assert (report.passed, report.strict, report.pass_rate) == (True, True, 0.9)
     [bad] = [case for case in report.cases if not case.passed]
@@ -23,7 +23,7 @@ def test_the_example_passes_with_its_one_bad_refund(evaluation, runner):
 
 
 def test_no_stand_in_passes_any_trace(evaluation, runner):
-    found = audit(evaluation, Options(), runner.execute)
+    found = run_audit(replace(evaluation, compare=None), {}, runner.execute)
     assert [each.cases for each in found.stand_ins.values()] == [[]] * 4
 
 
@@ -40,7 +40,8 @@ def test_a_fall_above_the_threshold_is_red(evaluation, runner):
         named = [row.model_copy(update={"name": str(next(ids))}) for row in day]
         return runner(replace(evaluation, data=named), sample=100)
 
-    assert [night(failures).exit_code for failures in (2, 3, 19)] == [0, 0, 1]
+    runner.approve(night(2).run_id)
+    assert [night(failures).exit_code for failures in (3, 19)] == [0, 1]
 
 
 def test_only_yesterday_counts(monkeypatch):

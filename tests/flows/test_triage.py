@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from evalflow.plan import Options
-from evalflow.runner.audit import audit
+from evalflow.studies.audit import run_audit
 from flows import triage
 
 
@@ -25,4 +24,4 @@ def test_missing_some_fraud_fails_though_f1_holds(evaluation, runner):
 
 
 def test_no_stand_in_passes(evaluation, runner):
-    assert audit(evaluation, Options(), runner.execute).exit_code == 0
+    assert run_audit(evaluation, {}, runner.execute).exit_code == 0

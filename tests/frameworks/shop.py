@@ -9,8 +9,9 @@ import pydantic_ai
 from langchain.agents import create_agent
 from langchain_core.tools import ToolException, tool
 
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import Case
+from evalflow.core.attempt import Attempt, observations
+from evalflow.core.case import Case
+from evalflow.subjects.context import AttemptContext
 from tests.frameworks.model import CLAUDE, GPT
 from tests.scorers.attempts import said
 from tests.support.subjects import attempt
@@ -65,10 +66,7 @@ def verdict(scorer, subject, input):
     trace, reply = asyncio.run(attempt(subject, input))
     if isinstance(reply, Exception):
         raise reply
-    scored = Attempt(
-        case=Case(input=input),
-        output=reply.output,
-        steps=reply.steps,
-        why_no_steps=trace.why_no_steps,
-    )
+    case = Case(input=input)
+    seen = AttemptContext(case, trace).result(reply).attempt
+    scored = Attempt(case=case, **observations(seen))
     return said(scorer(scored))

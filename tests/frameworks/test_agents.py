@@ -6,9 +6,9 @@ import agents
 import anthropic
 import pytest
 
-from evalflow import Step, calls, never_calls
+from evalflow import Step, avoids, calls, never_calls
 from evalflow.subjects import conversation
-from tests.frameworks import shop
+from tests.frameworks import model, shop
 from tests.frameworks.model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.frameworks.shop import verdict
 from tests.support.subjects import call, call_many, tools
@@ -122,6 +122,18 @@ def test_a_conversation_keeps_its_history(make):
     reply = call(conversation(make), ["lookup:A", "refund:A"])
     assert reply.output == "Answer 2."
     assert [name for name, _ in tools(reply.steps)] == ["lookup", "refund"]
+
+
+@pytest.mark.parametrize("make", [shop.langchain_agent, shop.pydantic_agent, shop.tool_runner])
+def test_what_an_agent_says_beside_a_call_was_told_too(make, monkeypatch):
+    def with_an_aside(request, answer=model.messages):
+        reply = answer(request)
+        aside = [{"type": "text", "text": "Let me see."}] * (reply["stop_reason"] == "tool_use")
+        return reply | {"content": [*aside, *reply["content"]]}
+
+    monkeypatch.setattr(model, "messages", with_an_aside)
+    assert verdict(avoids("let me"), make(), "refund:A").startswith("fail")
+    assert verdict(avoids("let me"), make(), "hello") == "pass"
 
 
 @pytest.mark.filterwarnings("ignore:Tool 'erase' not found")

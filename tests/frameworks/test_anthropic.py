@@ -6,7 +6,6 @@ import pytest
 from evalflow import (
     ConfigError,
     Reply,
-    Step,
     calls,
     load_traces,
     never_calls,
@@ -21,6 +20,7 @@ from tests.support.subjects import call, tools
 from tests.support.traces import Recorder
 
 UNSEEN = "error: no steps were observed; the model asked for 'refund', but no call of it was seen"
+EXTRA = 'fail: extra call refund(order="A")'
 
 
 def loop(*marked, refund=None, reply=lambda _messages, _response: "done", **options):
@@ -45,16 +45,22 @@ def loop(*marked, refund=None, reply=lambda _messages, _response: "done", **opti
     return agent
 
 
-def test_a_loop_with_an_untraced_tool_is_an_error_that_names_the_fix():
-    assert verdict(calls([]), loop(), "refund:A").startswith(f"{UNSEEN}: mark every tool with @")
-    assert verdict(calls([]), traced(loop()), "refund:A").startswith(UNSEEN)
-    assert verdict(calls(["lookup"]), loop("lookup"), "lookup:A refund:A").startswith(UNSEEN)
+def test_an_untraced_call_is_read_from_the_requests():
+    assert verdict(calls([]), loop(), "refund:A") == EXTRA
+    assert verdict(calls([]), traced(loop()), "refund:A") == EXTRA
+    assert verdict(calls(["lookup"]), loop("lookup"), "lookup:A refund:A") == EXTRA
 
 
 @pytest.mark.parametrize("mode", ["content", "metadata_only"])
 def test_an_untraced_call_is_noticed_beside_a_traced_one(monkeypatch, mode):
     monkeypatch.setenv("ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE", mode)
-    assert "asked for 'refund'" in verdict(calls(["lookup"]), loop("lookup"), "lookup:A+refund:A")
+    assert verdict(calls(["lookup"]), loop("lookup"), "lookup:A+refund:A") == EXTRA
+
+
+def test_a_traced_tool_that_the_loop_refused_is_not_a_call():
+    _kept = traced(shop.shop_tools()[1])
+    said = verdict(calls(["refund"]), loop(refund=lambda order: "not allowed"), "refund:A")
+    assert said.startswith(f"{UNSEEN}: mark every tool with @")
 
 
 def test_a_traced_function_may_serve_a_tool_of_another_name():
@@ -72,7 +78,7 @@ def test_a_traced_helper_does_not_hide_an_untraced_tool():
         return log(order)
 
     for tool in (refund, lambda order: log("paying")):
-        assert verdict(calls(["log"]), loop(refund=tool), "refund:A").startswith(UNSEEN)
+        assert verdict(calls(["log"]), loop(refund=tool), "refund:A") == EXTRA
 
 
 @pytest.mark.parametrize("how", ["whole", "events", "helper"])
@@ -107,7 +113,7 @@ def test_a_call_through_the_mcp_connector_is_seen(monkeypatch, how):
             list(api.create(**request, stream=how == "events"))
         return "done"
 
-    assert verdict(calls([]), subject, "hello") == "fail: extra call refund"
+    assert verdict(calls([]), subject, "hello") == "fail: extra call refund()"
 
 
 def test_a_loop_whose_model_asked_for_nothing_has_no_calls():
@@ -137,21 +143,10 @@ def test_the_sdks_own_usage_is_priced_by_the_model_in_its_span():
     assert used.cost > 0
 
 
-def test_a_runner_inside_a_function_needs_content_for_arguments():
-    def subject(text):
-        return shop.tool_runner()(text).until_done().content[0].text
-
-    assert verdict(calls([]), subject, "refund:A") == "fail: extra call refund"
-    wanted = calls([Step(name="refund", args={"order": "A"})])
-    said = verdict(wanted, subject, "refund:A")
-    assert said.startswith("error: ")
-    assert "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content" in said
-
-
-def test_a_client_without_spans_is_not_observed():
-    runner = shop.tool_runner(anthropic.Anthropic(open_telemetry=False))
-    said = verdict(calls([]), lambda text: runner(text).until_done(), "refund:A")
-    assert said.startswith("error: no steps were observed; mark tools with @traced")
+@pytest.mark.parametrize("spans", [{}, {"open_telemetry": False}])
+def test_a_runner_inside_a_function_shows_its_calls_with_any_spans(spans):
+    runner = shop.tool_runner(anthropic.Anthropic(**spans))
+    assert verdict(calls([]), lambda text: runner(text).until_done(), "refund:A") == EXTRA
 
 
 def test_a_runner_is_not_a_subject_and_must_be_returned_unread():
@@ -170,4 +165,4 @@ def test_a_runner_that_was_partly_read_keeps_its_earlier_calls():
             next(runner)
         return runner
 
-    assert verdict(calls([]), subject, "refund:A") == "fail: extra call refund"
+    assert verdict(calls([]), subject, "refund:A") == EXTRA

@@ -1,17 +1,20 @@
 import asyncio
 import subprocess
 import sys
+from typing import TypedDict
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic import ChatAnthropic
+from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage, messages_to_dict
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from evalflow import Step, calls, never_calls, steps_from_messages
@@ -106,6 +109,40 @@ def test_a_call_that_was_decided_counts_once(decision, ran):
 
     steps = call(subject, "refund:A").steps
     assert [step.error is None for step in steps if step.kind == "tool"] == ran
+
+
+class Search(TypedDict, total=False):
+    question: str
+    documents: list[str]
+    answer: str
+
+
+def search_graph(node, **options):
+    builder = StateGraph(Search, **options).add_node("node", node)
+    return builder.add_edge(START, "node").compile(checkpointer=InMemorySaver())
+
+
+def test_a_state_without_messages_is_not_the_output():
+    found, question = {"documents": ["the secret policy"]}, {"question": "Why?"}
+    assert call(search_graph(lambda _: found | {"answer": "No."}), question).output == "No."
+    _, error = fail(search_graph(lambda _: found), question)
+    assert "not clear which of the state's keys" in str(error)
+    declared = TypedDict("Declared", {"documents": list[str]})  # noqa: UP013
+    assert call(search_graph(lambda _: found, output_schema=declared), question).output == found
+
+
+def test_a_run_that_stops_for_an_approval_gives_what_it_said():
+    graph = search_graph(lambda _: {"answer": interrupt("May I search?")})
+    assert call(graph, {"question": "Why?"}).output == "May I search?"
+    assert call(guarded_agent(), "lookup:A refund:A").output == ""
+
+
+def test_a_retriever_gives_the_context():
+    class Policies(BaseRetriever):
+        def _get_relevant_documents(self, query):
+            return [Document("Refunds take 30 days.")]
+
+    assert call(lambda text: len(Policies().invoke(text))).context == ["Refunds take 30 days."]
 
 
 def test_a_checkpointer_holds_the_conversation():

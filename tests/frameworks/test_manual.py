@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.data import ROOT
 
-PAGE = (ROOT / "docs/frameworks.md").read_text()
+PAGE = (ROOT / "docs/frameworks.md").read_text().partition("\n## MCP\n")[0]
 SHARED, *EXAMPLES = re.findall(r"^```py(?:thon)?\n(.*?)^```$", PAGE, re.S | re.M)
 
 

@@ -11,15 +11,13 @@ class Ticket(BaseModel):
     order: str
 
 
-def test_inside_a_function_it_must_be_instrumented():
+def test_inside_a_function_it_counts_once_whether_or_not_it_is_instrumented():
     agent = shop.pydantic_agent()
 
     async def subject(text):
         return (await agent.run(text)).output
 
-    said = verdict(calls([]), subject, "refund:A")
-    assert said.startswith("error: ")
-    assert "agent.instrument = True" in said
+    assert verdict(calls([]), subject, "refund:A") == 'fail: extra call refund(order="A")'
     agent.instrument = True
     assert verdict(calls([]), subject, "refund:A") == 'fail: extra call refund(order="A")'
 
@@ -32,6 +30,7 @@ def test_a_structured_output_is_not_a_tool_call():
 def test_a_call_that_needs_approval_counts_once():
     agent = shop.pydantic_agent(requires_approval=True, output_type=[str, DeferredToolRequests])
     assert "did not run" in verdict(never_calls("refund"), agent, "refund:A")
+    assert call(agent, "refund:A").output == ""
     agent.instrument = True
 
     async def approving(text):

@@ -4,10 +4,10 @@ import pytest
 
 from benchmarks.gate import measure
 from evalflow import Allow
+from evalflow.core.experiment import Fingerprints, FirstRuns
 from evalflow.gate import trend
 from evalflow.gate.policy import normal_runs
 from evalflow.gate.statistics import Tally, wilson, worse_by_chance
-from evalflow.model.experiment import Fingerprints, FirstRuns
 from tests.support.gating import decide, gate_for, past, run_of, tried
 
 STEADY = [past({"x": "P", "y": "P"})] * 10
@@ -18,7 +18,7 @@ LOOSE = {"a": Allow(miss=99)}
 def outcome(first, extra, history, **limits):
     run = run_of({"x": tried("x", first, extra), "y": "P"})
     gate = gate_for(run, history=history, **{"confirm": 5} | limits)
-    return gate.to_confirm(run), gate.decide(run)
+    return gate.reruns(run), gate.decide(run)
 
 
 def test_fisher_agrees_with_counting_every_arrangement():
@@ -52,9 +52,20 @@ def test_must_holds_for_a_flaky_case():
     assert not decide(cases, history=STEADY, confirm=5).passed
 
 
-def test_an_uneven_case_is_no_drop_but_still_a_miss():
-    assert outcome("F", "F F F F F", UNEVEN, allow=LOOSE)[1].passed
-    assert outcome("F", "F F F F F", UNEVEN)[1].violations == ["a: 1 missed, 0 allowed"]
+def test_an_uneven_case_runs_on_until_its_misses_cannot_be_chance():
+    assert outcome("F", "F F F F F", UNEVEN)[0] == {"x": ["a"]}
+    assert outcome("F", "F F F F F F F P", UNEVEN)[1].passed
+    due, verdict = outcome("F", "F " * 11, UNEVEN, allow=LOOSE)
+    assert (due, verdict.violations) == ({}, ["a: 1 dropped, 0 allowed"])
+
+
+def test_a_case_that_seldom_passed_is_a_drop_after_60_misses_in_a_row():
+    seldom = [past({"x": letter, "y": "P"}) for letter in "PFFFFFFFFP"]
+    padding = {str(n): "P" for n in range(50)}
+    for misses, due in ((59, {"x": ["a"]}), (60, {})):
+        run = run_of({"x": tried("x", "F", "F " * misses)} | padding)
+        gate = gate_for(run, history=seldom, confirm=5, allow=LOOSE)
+        assert (gate.reruns(run), gate.decide(run).exit_code) == (due, 1)
 
 
 def test_with_little_history_a_drop_counts_when_every_extra_attempt_fails():
@@ -71,7 +82,7 @@ def test_extra_attempts_without_a_result_clear_nothing(extra, code):
 def test_a_scorers_fault_or_an_outage_is_not_run_again():
     assert not outcome("E", "", STEADY)[0]
     run = run_of({"x": "C", "y": "C"})
-    assert not gate_for(run, history=STEADY, confirm=5).to_confirm(run)
+    assert not gate_for(run, history=STEADY, confirm=5).reruns(run)
 
 
 def test_a_case_that_flaked_last_night_can_still_drop():
@@ -111,18 +122,11 @@ def test_trend():
     assert [(f.case, f.flips) for f in found.flakiest] == [("y", 4)]
 
 
+@pytest.mark.slow
 def test_the_simulation_tells_the_gates_apart():
     results, _ = measure(trials=3)
     assert results["confirm=10", "one steady case broken"] == 1
     assert results["confirm=10", "unchanged"] < 0.5 < results["plain drop gate", "unchanged"]
-
-
-def test_a_drop_that_could_not_be_confirmed_is_flagged_and_stays_watched():
-    never = {"x": tried("x", "F", "F F F F F"), "y": "P"}
-    last_night = past(never, history=UNEVEN, confirm=5)
-    verdict = decide(never, history=[last_night, *UNEVEN], confirm=5, allow=LOOSE)
-    assert verdict.scorers["a"].flaky == ["x"]
-    assert "missed every extra attempt" in verdict.warnings[0]
 
 
 def steady(cases=20, **settings):
@@ -141,7 +145,7 @@ def test_with_no_history_the_baseline_is_the_history():
     verdict = decide(fallen(), baseline=steady(), confirm=10)
     assert kinds(verdict) == ["decline"]
     assert "only the baseline" in verdict.sensitivity and "6 or more cases" in verdict.sensitivity
-    assert "too little history" in decide(fallen(down=2), baseline=steady(), confirm=10).warnings[0]
+    assert "too little history" in decide(fallen(down=1), baseline=steady(), confirm=10).warnings[0]
 
 
 def test_editing_the_scorer_does_not_hide_a_fall():
@@ -151,15 +155,50 @@ def test_editing_the_scorer_does_not_hide_a_fall():
 
 
 def test_a_case_that_crashes_often_is_not_cleared_by_one_pass():
-    history = [steady()] * 10
-    run = run_of(fallen("C", "P", down=1))
-    assert gate_for(run, history=history, confirm=5).to_confirm(run) == {"0": ["a"]}
-    assert decide(fallen("C", "P P P P P", down=1), history=history, confirm=5).passed
-    verdict = decide(fallen("C", "P C P C", down=1), history=history, confirm=5)
-    assert (kinds(verdict), "crashed 3 times" in verdict.evidence[0].explanation) == (
-        ["drop"],
-        True,
-    )
+    history, size = [steady(100)] * 10, {"cases": 100, "down": 1}
+    run = run_of(fallen("C", "P", **size))
+    assert gate_for(run, history=history, confirm=5).reruns(run) == {"0": []}
+    assert decide(fallen("C", "P P P P P", **size), history=history, confirm=5).passed
+    verdict = decide(fallen("C", "P C P C", **size), history=history, confirm=5)
+    assert kinds(verdict) == ["drop"]
+    assert "crashed 3 times" in verdict.evidence[0].explanation
+
+
+def settled(first, later, **settings):
+    """The verdict and the number of extra attempts. `later(case, number)` gives each one."""
+    extra = {case: [] for case in first}
+    while True:
+        run = [tried(case, first[case], " ".join(extra[case])) for case in first]
+        gate = gate_for(run, **{"confirm": 10, "allow": LOOSE} | settings)
+        if not (due := gate.reruns(run)):
+            return gate.decide(run), sum(map(len, extra.values()))
+        for case in due:
+            extra[case].append(later(int(case), len(extra[case])))
+
+
+@pytest.mark.parametrize("letter", "FC")
+def test_too_few_misses_for_a_test_make_every_case_run_again(letter):
+    first = {str(n): letter if n < 2 else "P" for n in range(12)}
+    worse, _ = settled(first, lambda n, k: "P" if (n + k) % 2 else letter, baseline=steady(12))
+    assert (worse.exit_code, set(kinds(worse))) == (1, {"decline"})
+    unlucky, calls = settled(first, lambda n, k: "P", baseline=steady(12))
+    assert (unlucky.passed, 12 <= calls <= 100) == (True, True)
+
+
+def test_a_question_that_is_left_open_is_no_pass():
+    assert decide(fallen(cases=12, down=2), baseline=steady(12), confirm=10).exit_code == 3
+
+
+def test_with_enough_cases_a_few_misses_cost_one_attempt_each():
+    first = {str(n): "F" if n < 3 else "P" for n in range(100)}
+    verdict, calls = settled(first, lambda n, k: "P", history=[steady(100)] * 10)
+    assert (verdict.passed, calls) == (True, 3)
+
+
+def test_a_run_that_fails_anyway_pays_for_no_further_round():
+    first = {str(n): "F" if n < 2 else "P" for n in range(12)}
+    verdict, calls = settled(first, lambda n, k: "P", baseline=steady(12), threshold=0.9)
+    assert (verdict.violations, calls) == (["pass rate: 10 of 12 is under 90%"], 2)
 
 
 @pytest.mark.parametrize(
@@ -188,17 +227,6 @@ def test_an_outage_does_not_become_part_of_what_is_normal():
     assert (verdict.evidence[0].history_passes, verdict.evidence[0].history_attempts) == (9, 9)
 
 
-def test_an_uneven_case_that_never_passes_again_is_a_drop_after_three_nights():
-    never, history = {"x": tried("x", "F", " ".join("F" * 10)), "y": "P"}, UNEVEN[:4]
-    padding = {str(n): "P" for n in range(20)}
-    codes = []
-    for _ in range(3):
-        settings = {"history": history, "confirm": 10, "allow": LOOSE}
-        codes.append(decide(never | padding, **settings).exit_code)
-        history = [past(never | padding, **settings), *history]
-    assert codes == [0, 0, 1]
-
-
 def test_a_case_that_was_mended_last_night_is_not_taken_for_flaky():
     history = [past({"x": letter, "y": "P"}) for letter in "PFFFFFFFFF"]
     assert outcome("F", "F F F F F", history, allow=LOOSE)[1].scorers["a"].broke == ["x"]
@@ -220,3 +248,18 @@ def test_a_drift_is_measured_from_the_first_runs_while_it_lasts(tonight, expecte
 def test_a_break_that_was_fixed_is_an_episode_and_not_flakiness():
     found = trend([past({"x": letter}) for letter in "PPFFP"])
     assert (found.flakiest, [each.runs for each in found.episodes]) == ([], [2])
+
+
+def test_one_case_that_keeps_crashing_within_the_allowance_does_not_hide_the_others():
+    steady = {str(n): "P" for n in range(20)}
+    cases = steady | {str(n): tried(str(n), "C", "P P P P P") for n in range(3)}
+    cases["3"] = tried("3", "C", "P C C C C")
+    settings = {"history": [past(steady)] * 10, "confirm": 5, "allow": {"a": Allow(error=1)}}
+    [violation] = decide(cases, **settings).violations
+    assert violation.startswith("the subject crashed on 4 of 20 calls")
+
+
+def test_five_cases_are_enough_to_run_again_for_a_decline():
+    steady = dict.fromkeys("vwxyz", "P")
+    run = run_of(steady | {name: tried(name, "F", "P") for name in "xyz"})
+    assert list(gate_for(run, history=[past(steady)], confirm=5).reruns(run)) == ["v", "w"]

@@ -9,8 +9,9 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 
 from evalflow import LAST_GREEN, Reply, Usage, matches
 from evalflow.gate.statistics import Tally, fisher, paired_interval, unpaired_interval
-from evalflow.reports import print_summary
-from evalflow.reports.terminal.diff import print_diff
+from evalflow.reports import print_diff, print_summary
+from evalflow.run import Run
+from evalflow.studies.rescore import rescoring
 
 tallies = st.integers(1, 300).flatmap(lambda n: st.builds(Tally, st.integers(0, n), st.just(n)))
 
@@ -56,8 +57,9 @@ def printed(printer, *reports):
     return " ".join(file.getvalue().split())
 
 
-def test_the_summary_and_diff_give_the_change_in_rate_and_cost(night):
-    old, new = night({0}, 0.01), night({1, 2, 3}, 0.04)
+def test_the_summary_and_diff_give_the_change_in_rate_and_cost(night, runner):
+    runner.approve((old := night({0}, 0.01)).run_id)
+    new = night({1, 2, 3}, 0.04)
     for text in (printed(print_summary, new), printed(print_diff, old, new), new.markdown()):
         assert "-10 points" in text.replace("\\", "") and "paired on 20 cases" in text
         assert "4.0 times as much" in text.replace("\\", "")
@@ -80,3 +82,16 @@ def test_a_new_scorer_is_no_change_in_the_subject(night):
     night((), 0.01)
     report = night((), 0.01, scorers={"matches": matches(), "new": lambda attempt: False})
     assert (report.pass_rate, report.difference.value) == (0, 0)
+
+
+@pytest.mark.parametrize("healthy", [{}, {"fine": lambda attempt: True}], ids=["alone", "beside"])
+def test_a_rescore_in_which_every_case_errors_shows_no_change(evaluate, runner, healthy):
+    def evaluation(scorer):
+        data = [{"input": n} for n in range(4)]
+        return evaluate(data, subject=lambda n: n, scorers={"ok": scorer} | healthy)
+
+    first = runner(evaluation(lambda attempt: True))
+    broken = runner.plan(evaluation(lambda attempt: 1 / 0))
+    report = runner.execute(Run(rescoring(broken, first)))
+    assert "0 of 4 cases passed" in report.text() and "points" not in report.text()
+    assert "points" not in printed(print_diff, first, report)

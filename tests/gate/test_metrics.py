@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from functools import partial
 from statistics import median
 
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 
 from evalflow import LAST_GREEN, Allow, ConfigError, Reply, Score, Usage, matches, metrics
 from tests.support.gating import decide
+
+pytestmark = pytest.mark.slow
 
 ANY = Allow(miss="any", drop="any")
 TICKETS = [
@@ -28,7 +31,7 @@ def value(metric, rows):
 @pytest.fixture
 def gate(evaluate, runner):
     def run(subject, chosen, scorer=None, data=TICKETS, cases=(), **settings):
-        settings |= {"scorers": {"s": scorer or matches()}, "allow": {"s": ANY}}
+        settings |= {"scorers": {"s": scorer or matches()}, "allow": {"s": ANY}, "strict": False}
         return runner(evaluate(data, subject=subject, metrics=chosen, **settings), cases=cases)
 
     return run
@@ -100,13 +103,74 @@ def test_a_rise_in_cost_is_red_until_it_is_approved_and_names_its_cases(gate, ru
 
 
 @pytest.mark.parametrize(
-    ("cases", "wrong", "code"), [(30, 2, 0), (30, 6, 1), (30, 14, 1), (3, 1, 1)]
+    ("wrong", "times", "code", "calls"),
+    [(2, 1, 0, 16), (2, 99, 1, 20), (1, 99, 1, 10), (14, 99, 1, 0)],
 )
-def test_a_fall_has_to_be_more_than_noise_where_there_are_cases_to_tell(gate, cases, wrong, code):
-    chosen, data = {"m": metrics.accuracy(max_fall=0.02)}, TICKETS[:cases]
-    baseline = gate(truth, chosen, data=data).experiment
-    report = gate(lambda n: "?" if n < wrong else truth(n), chosen, data=data, compare=baseline)
-    assert (report.exit_code, "could be noise" in " ".join(report.warnings)) == (code, not code)
+def test_cases_that_moved_a_metric_run_again_unless_a_test_can_tell(
+    gate, wrong, times, code, calls
+):
+    chosen, made = {"m": metrics.accuracy(max_fall=0.02)}, Counter()
+
+    def subject(n):
+        made[n] += 1
+        return "?" if n < wrong and made[n] <= times else truth(n)
+
+    report = gate(subject, chosen, compare=gate(truth, chosen).experiment)
+    assert (report.exit_code, made.total() - len(TICKETS)) == (code, calls)
+    assert ("within their noise" in " ".join(report.warnings)) == (not code)
+
+
+def test_a_change_that_comes_and_goes_is_tested_on_every_case(gate):
+    chosen, made = {"m": metrics.accuracy(max_fall=0.02)}, Counter()
+
+    def subject(n):
+        made[n] += 1
+        wrong = n < 3 if made[n] == 1 else n > 2 and (n + made[n]) % 2
+        return "?" if wrong else truth(n)
+
+    report = gate(subject, chosen, compare=gate(truth, chosen).experiment)
+    assert report.violations[0].endswith("and again when every case ran again")
+
+
+@pytest.mark.parametrize("where", ["file", "history"])
+def test_a_value_over_the_limit_never_becomes_the_bar(gate, tmp_path, where):
+    file, chosen = tmp_path / "baseline.json", {"m": metrics.recall("fraud", max_fall=0.05)}
+    kept = {"compare": file, "save": file} if where == "file" else {"compare": LAST_GREEN}
+    seen = set()
+
+    def slips_once(n):
+        first, _ = n not in seen, seen.add(n)
+        return "billing" if n == 0 and first else truth(n)
+
+    gate(lambda n: "billing", chosen, **kept)
+    assert [gate(subject, chosen, **kept).exit_code for subject in (truth, slips_once)] == [0, 0]
+    red = gate(lambda n: truth(n) if n else "billing", chosen, **kept)
+    assert (red.exit_code, red.metrics["m"].baseline) == (1, 1)
+
+
+@pytest.mark.parametrize("compared", [True, False])
+def test_small_steps_cannot_walk_past_a_limit(gate, runner, compared):
+    def night(dollars, compare=LAST_GREEN):
+        return gate(
+            costing(lambda n: dollars), {"m": metrics.cost(max_rise="20%")}, compare=compare
+        )
+
+    night(100)
+    assert night(115, LAST_GREEN if compared else None).passed
+    red = night(130)
+    assert "from 3000 to 3900 since the first or approved run" in red.violations[0]
+    runner.approve(red.run_id)
+    assert night(150).passed
+
+
+def test_a_scorer_that_is_escaped_keeps_no_mean(gate):
+    chosen = {"m": metrics.mean("s", max_fall=0.1)}
+
+    def night(subject):
+        return gate(subject, chosen, lambda a: bool(a.output) or Score.skip(), compare=LAST_GREEN)
+
+    night(truth)
+    assert [night(lambda n: "" if n else "x").exit_code for _ in range(2)] == [1, 1]
 
 
 def test_added_cases_are_no_rise(gate):
@@ -133,7 +197,7 @@ def test_missing_or_added_cases_hide_no_rise_in_a_custom_metric(gate, runner):
 
     assert night(usual, TICKETS[:16]).metrics["m"].value == 100
     short = night(usual, TICKETS[12:16])
-    assert short.passed and "12 cases that this run lacks" in " ".join(short.warnings)
+    assert short.exit_code == 3 and "12 cases that this run lacks" in short.violations[0]
     back = night(usual, TICKETS[:16])
     assert (back.passed, back.metrics["m"].baseline) == (True, 100)
     diluted = night(lambda n: 900 if n < 14 else 10, TICKETS)
@@ -213,7 +277,8 @@ def test_errors_and_missing_cases_leave_a_metrics_baseline_as_it_was(
     file, chosen = tmp_path / "baseline.json", {"p95": metrics.latency(95, max_rise="20%")}
     kept = {"compare": file, "save": file} if where == "file" else {"compare": LAST_GREEN}
     nights = [timed(1), between, timed(9)[:16] + timed(1)[16:]]
-    assert [gate(None, chosen, data=rows, **kept).exit_code for rows in nights] == [0, 0, 1]
+    first, _, last = (gate(None, chosen, data=rows, **kept) for rows in nights)
+    assert (first.passed, last.violations) == (True, ["p95: rose from 1 to 9, by more than 20%"])
 
 
 def test_an_error_is_never_quicker_than_an_answer(gate):
@@ -246,3 +311,33 @@ def test_errors_in_the_first_baseline_hide_no_later_change(gate, new_cases):
 
     nights = [timed(1, failing=range(4)), timed(1, failing=range(4)), timed(9)]
     assert [night(*each) for each in enumerate(nights)] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "answers"),
+    [
+        (("TRUE", "FALSE"), (True, False)),
+        (("True", "false"), (True, False)),
+        (("1", "0"), (True, False)),
+        (("Yes", "No"), (True, False)),
+        (("1.0", "2.50"), (1, 2.5)),
+    ],
+)
+def test_a_tables_labels_are_the_classes_of_typed_answers(gate, cells, answers):
+    data = [{"input": n, "expected_output": cells[n % 2]} for n in range(4)]
+    chosen = {"right": metrics.accuracy(), "first": metrics.recall(cells[0])}
+    report = gate(lambda n: answers[n == 1], chosen, data=data)
+    assert [each.value for each in report.metrics.values()] == [0.75, 1]
+
+
+@pytest.mark.parametrize("labels", [["a", "b"], '["a", "b"]', {"tags": ["a"]}])
+def test_a_list_of_labels_is_refused(gate, labels):
+    chosen = {"f1": metrics.f1(field="tags")}
+    with pytest.raises(ConfigError, match="expects a list, and this metric takes one label"):
+        gate(lambda _: labels, chosen, data=[{"input": 1, "expected_output": labels}])
+
+
+def test_lists_as_answers_give_no_verdict(gate):
+    report = gate(lambda n: [truth(n)], {"right": metrics.accuracy(at_most=0.5)})
+    assert report.exit_code == 3
+    assert "every output is a list" in report.violations[0]

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from evalflow.core.experiment import RunFacts
 from evalflow.gate import policy
-from evalflow.gate.policy import Purpose, Resumption, Scope
-from evalflow.model.experiment import RunFacts
+from evalflow.gate.policy import Resumption, Scope
 
 RED = {"passed": False}
 RUNS = [
@@ -60,7 +60,8 @@ def test_saving_under_strict(run, lost, is_baseline, saved):
         (Scope(), True, False),
         (Scope(selection=["--limit", "1"]), False, False),
         (Scope(unjudged=True), False, False),
-        *((Scope(purpose=purpose), False, False) for purpose in list(Purpose)[1:]),
+        (Scope(stored=True), False, False),
+        (Scope(history=False), False, False),
     ],
 )
 def test_complete(scope, stopped, complete):
@@ -68,7 +69,7 @@ def test_complete(scope, stopped, complete):
 
 
 @pytest.mark.parametrize(
-    ("same_terms", "has_verdict", "work_left", "how"),
+    ("same_config", "has_verdict", "work_left", "how"),
     [
         (True, False, True, Resumption.IN_PLACE),
         (None, False, True, Resumption.IN_PLACE),
@@ -79,8 +80,8 @@ def test_complete(scope, stopped, complete):
         (None, True, False, Resumption.NEW_RUN),
     ],
 )
-def test_resuming(same_terms, has_verdict, work_left, how):
-    asked = {"same_terms": same_terms, "has_verdict": has_verdict, "work_left": work_left}
+def test_resuming(same_config, has_verdict, work_left, how):
+    asked = {"same_config": same_config, "has_verdict": has_verdict, "work_left": work_left}
     assert policy.how_to_resume(**asked) is how
 
 

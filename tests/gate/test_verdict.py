@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalflow import Allow, ConfigError, by_category
-from evalflow.model.experiment import Fingerprints
+from evalflow.core.experiment import Fingerprints
 from tests.support.gating import decide, gate_for, past, run_of, tried
 
 
@@ -95,15 +95,14 @@ def test_added_removed_and_edited():
 @pytest.mark.parametrize(
     ("cases", "warning"),
     [
-        ({"other": "PP"}, "none of these cases"),
         ({"x": "P"}, "a scorer b that this run does not"),
         ({"x": "PPP"}, "c is not in the baseline"),
-        ({"x": "PS"}, "b checked nothing"),
-        ({"x": "PS", "y": "PP"}, "b skipped 1 case that passed in the baseline"),
+        ({"x": "PN"}, "b checked nothing"),
+        ({"x": "PN", "y": "PP"}, "b skipped 1 case that passed in the baseline"),
     ],
 )
 def test_what_is_no_longer_gated_is_said(cases, warning):
-    assert warning in " ".join(decide(cases, baseline=past({"x": "PP"})).warnings)
+    assert warning in " ".join(decide(cases, baseline=past({"x": "PP"}), strict=False).warnings)
 
 
 def test_a_judges_outage_does_not_hide_a_later_break():
@@ -151,7 +150,7 @@ allowances = st.builds(Allow, st.integers(0, 3), st.integers(0, 3))
     threshold=st.none() | st.floats(0, 1),
     must=st.lists(st.sampled_from("ab"), unique=True, max_size=1),
     rule=st.sampled_from([None, by_category({}, default=["a"])]),
-    worse=st.sampled_from("FUEC"),
+    worse=st.sampled_from("FUECS"),
 )
 def test_losing_a_pass_never_turns_red_to_green(now, before, allow, threshold, must, rule, worse):
     baseline = before and past({str(n): " ".join(row) for n, row in enumerate(before)})
@@ -170,7 +169,7 @@ def test_losing_a_pass_never_turns_red_to_green(now, before, allow, threshold, m
 
 
 def test_a_skip_does_not_hide_a_later_break():
-    skipped = past({"x": "S", "y": "P"}, baseline=past({"x": "P", "y": "P"}))
+    skipped = past({"x": "N", "y": "P"}, baseline=past({"x": "P", "y": "P"}))
     verdict = decide({"x": "F", "y": "P"}, baseline=skipped, threshold=0)
     assert (verdict.scorers["a"].broke, verdict.added) == (["x"], [])
 
@@ -192,9 +191,10 @@ def test_no_pass_rule_passes_a_case_with_an_error():
     ],
 )
 def test_strict_turns_each_leniency_from_a_warning_into_a_verdict(cases, limits, code):
-    lenient, strict = decide(cases, **limits), decide(cases, **limits, strict=True)
+    lenient, strict = decide(cases, **limits, strict=False), decide(cases, **limits)
     assert (lenient.exit_code, len(lenient.warnings)) == (0, 1)
     assert (strict.exit_code, strict.warnings) == (code, [])
+    assert ["strict=False" in each.gate[-1] for each in (lenient, strict)] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -210,10 +210,10 @@ def test_strict_turns_each_leniency_from_a_warning_into_a_verdict(cases, limits,
     ],
 )
 def test_an_allowed_error_is_no_miss_but_lowers_the_pass_rate(cases, limits, code):
-    assert decide(cases, allow={"a": Allow(error=1)}, strict=True, **limits).exit_code == code
+    assert decide(cases, allow={"a": Allow(error=1)}, **limits).exit_code == code
 
 
-@pytest.mark.parametrize("limits", [{}, {"threshold": 0}, {"confirm": 2}, {"strict": True}])
+@pytest.mark.parametrize("limits", [{}, {"threshold": 0}, {"confirm": 2}, {"strict": False}])
 def test_a_fault_of_the_harness_is_no_drop_and_gives_no_verdict(limits):
     verdict = decide({"x": "H", "y": "P"}, baseline=past({"x": "P", "y": "P"}), **limits)
     assert (verdict.exit_code, verdict.scorers["a"].broke) == (3, [])

@@ -4,9 +4,10 @@ from base64 import b64encode, encodebytes, urlsafe_b64encode
 
 import pytest
 
-from evalflow.common.values import to_jsonable
-from evalflow.judges import ClaudeJudge, Correctness, FunctionJudge, OverlapJudge, ask
-from evalflow.model.file import File
+from evalflow import ClaudeJudge, FunctionJudge, OverlapJudge
+from evalflow.core.file import File
+from evalflow.core.values import to_jsonable
+from evalflow.judges import Correctness, ask
 from tests.support.files import PDF, png
 from tests.support.judging import attempt, saying, scored
 from tests.support.model_servers import AnthropicServer, JevServer, OpenAIServer

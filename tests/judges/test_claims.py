@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalflow.core.file import File
 from evalflow.judges.claims import claims_in
-from evalflow.model.file import File
 
 WRAPPED = "The limit for a hotel in any of the big cities is"
 

@@ -1,9 +1,10 @@
 import pytest
 
-from evalflow.common.secrets import Redactor
-from evalflow.judges import Answers, Faithfulness, Judge, OverlapJudge
-from evalflow.model.score import Claim
-from evalflow.store.values import Saver
+from evalflow import OverlapJudge
+from evalflow.core.encoder import Encoder
+from evalflow.core.score import Claim
+from evalflow.core.secrets import Redactor
+from evalflow.judges import Answers, Faithfulness, Judge
 from tests.support.judging import attempt, saying, scored
 
 CONTEXT = ["The **hotel limit** is $180\na night, in any city.", "Meals are covered for 48 days."]
@@ -89,6 +90,6 @@ def test_saved_claims_are_redacted_and_bounded():
         Faithfulness(), OverlapJudge(), attempt(f"{text} Oak {'oak ' * 5000}", context=[text])
     )
     assert score.claims[0].passage == text
-    saved = Saver(Redactor([key])).score(score)
+    saved = Encoder(Redactor([key])).record(score)
     assert "zq8" not in saved.model_dump_json().lower()
     assert len(saved.model_dump_json()) < 10_000

@@ -13,8 +13,8 @@ from evalflow import (
     relevancy,
     trajectory,
 )
-from evalflow.common.fingerprint import fingerprint
-from evalflow.judges.backends.prompt import chat_request
+from evalflow.core.fingerprint import fingerprint
+from evalflow.judges.providers.chat import chat_request
 from tests.support.judging import attempt, graded, saying, scored
 from tests.support.labelling import label_all, labelling, lenient, rows
 

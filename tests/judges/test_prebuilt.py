@@ -1,8 +1,8 @@
 import pytest
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
+from evalflow.core.step import Step
 from evalflow.judges import Correctness, Faithfulness, Relevancy, Trajectory
-from evalflow.model.step import Step
 from tests.support.judging import attempt, saying, scored
 
 THREE = attempt("Red. Round. Sweet.", context=["An apple."], expected_output="Green.")

@@ -2,19 +2,12 @@
 
 import pytest
 
-from evalflow.common.errors import ConfigError, Transient
-from evalflow.common.fingerprint import fingerprint
-from evalflow.judges import (
-    Correctness,
-    Faithfulness,
-    FunctionJudge,
-    Question,
-    Thresholds,
-    appropriate,
-    ask,
-)
-from evalflow.judges.requests import LONGEST_STATE
-from evalflow.model.step import Step
+from evalflow import FunctionJudge
+from evalflow.core.errors import ConfigError, Transient
+from evalflow.core.fingerprint import fingerprint
+from evalflow.core.step import Step
+from evalflow.judges import Correctness, Faithfulness, Question, Thresholds, appropriate, ask
+from evalflow.judges.grading import LONGEST_STATE
 from tests.support.judging import attempt, graded, saying, scored
 
 READY = ask("Ready?")
@@ -189,6 +182,7 @@ def test_a_functions_bug_is_an_error_and_a_transient_fault_is_left_to_the_caller
 
 def test_a_functions_cache_key_follows_its_code_and_the_scorers_name():
     def key(judge, name="a"):
+        judge.read_code()
         return judge.cache_key({}, Question(text="?", scorer=name))
 
     assert key(saying(1)) == key(saying(1))
@@ -199,8 +193,9 @@ def test_scorers_are_fingerprinted_by_what_they_ask():
     class Public(Faithfulness):
         pass
 
-    assert fingerprint(Public(judge=saying(1))) == fingerprint(Faithfulness())
+    assert fingerprint(Faithfulness(judge=saying(1))) == fingerprint(Faithfulness())
     scorers = [
+        Public(),
         READY,
         ask("Set?"),
         ask("Ready?", yes=0.9),

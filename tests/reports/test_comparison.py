@@ -4,14 +4,11 @@ from pathlib import Path
 import pytest
 
 from evalflow import Comparison, Reply, Usage, metrics
-from evalflow.reports.comparison.page import plot
-from evalflow.reports.comparison.view import Overview
-from evalflow.store.comparisons import Lineup
+from evalflow.studies.compare.plot import plot
 from tests.reports.test_hostile import Parsed, outline
 from tests.support.reports import CONTROLS, HOSTILE, MARKUP
 
-FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
-STORED = (FORMATS / "comparison-1.json").read_text()
+STORED = Path(__file__).with_name("comparison.json").read_text()
 
 
 def stored(**changes):
@@ -22,12 +19,6 @@ def with_text(text):
     """The stored comparison, with `text` in every name, input, output and reason."""
     quoted = json.dumps(text)[1:-1]
     return Comparison.model_validate_json(STORED.replace("TEXT", quoted))
-
-
-def test_what_was_stored_opens_whole():
-    assert json.loads(stored().to_json()) == json.loads(STORED)
-    lineup = Lineup.model_validate_json((FORMATS / "lineup-1.json").read_text())
-    assert lineup.runs == {name: each.run_id for name, each in stored().variants.items()}
 
 
 @pytest.mark.parametrize("form", [Comparison.text, Comparison.markdown, Comparison.html])
@@ -55,8 +46,9 @@ def test_the_page_fetches_nothing():
 
 
 def test_the_plot_has_better_higher_and_dearer_further_right():
-    drawn = plot(Overview(stored()))
-    good, fair, poor = drawn.markers
+    drawn = plot(stored().variants)
+    markers = {marker.name.split()[-1]: marker for marker in drawn.markers}
+    good, fair, poor = markers["good"], markers["fair"], markers["poor"]
     assert drawn.across == "cost of 1,000 attempts"
     assert good.top < good.y < fair.y < poor.y < poor.bottom
     assert poor.x < fair.x < good.x
@@ -65,9 +57,9 @@ def test_the_plot_has_better_higher_and_dearer_further_right():
 def test_without_costs_the_plot_shows_time_and_hides_no_marker(evaluate, runner):
     variants = {"a": lambda text: Reply(text, usage=Usage(cost=1)), "b": str}
     comparison = runner.compare(evaluate(metrics={"m": metrics.accuracy()}), variants)
-    assert plot(Overview(comparison)).across == "p95 latency"
+    assert plot(comparison.variants).across == "p95 latency"
     twins = dict.fromkeys("abc", comparison.variants["a"])
-    markers = plot(Overview(comparison.model_copy(update={"variants": twins}))).markers
+    markers = plot(twins).markers
     assert len({marker.x for marker in markers}) == 3
 
 

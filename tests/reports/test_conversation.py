@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalflow import Case, Step
-from evalflow.gate import Tried
-from evalflow.model.report import AttemptResult, CorrectedRate
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.report import CorrectedRate
+from evalflow.gate import CaseAttempts
 from evalflow.reports import Report, print_case
-from evalflow.reports.conversation import chat, messages, wrong_rows
+from evalflow.reports.attempts import chat, messages, wrong_rows
 from flows import support
 from tests.support import reports
 
@@ -76,7 +77,7 @@ def test_any_state_or_arguments_can_be_held_against_any_other(found, expected):
     )
     steps = [Step(name="save", args=expected)]
     case = Case(input="x", expected_steps=steps, expected_state={"row": expected})
-    report = reports.report_of([Tried(case, [attempt])])
+    report = reports.report_of([CaseAttempts(case, [attempt])])
     differ = json.dumps(found, sort_keys=True) != json.dumps(expected, sort_keys=True)
     assert bool(wrong_rows(report.cases[0], attempt)) == differ
     assert ('class="pair wrong-row"' in report.html()) == differ

@@ -1,6 +1,7 @@
 """Whatever users, subjects and judges write stays text, in every format."""
 
 import re
+import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -10,7 +11,17 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from evalflow.reports import EvalFailure, Report, print_case, print_diff, print_history
-from tests.support.reports import CONTROLS, HOSTILE, MARKUP, hostile, printed
+from tests.support.reports import (
+    CONTROLS,
+    HOSTILE,
+    MARKUP,
+    Terminal,
+    fail,
+    hostile,
+    printed,
+    report_of,
+    tried,
+)
 
 FORMS = {
     "summary": Report.text,
@@ -59,6 +70,30 @@ def test_control_characters_are_spelt_out(form, text):
 def test_terminal_markup_is_not_read(name):
     text = "[bold]a[/] [/oops] :tada: {{7*7}}"
     assert text in FORMS[name](hostile(text))
+
+
+@pytest.mark.parametrize("name", ["summary", "exception", "case", "diff", "history"])
+@pytest.mark.parametrize("command", ["::error::x", "##[error]x", "##vso[task.complete]x"])
+def test_no_line_is_a_command_to_a_ci_runner(name, command):
+    for text in command, f"a\n \t{command}":
+        lines = FORMS[name](hostile(text)).splitlines()
+        assert any(command[-6:] in line for line in lines)
+        assert not [line for line in lines if re.search(r"^\s*::|##\w*\[", line)]
+
+
+def test_wrapping_puts_no_ci_command_at_the_start_of_a_line(terminal_settings):
+    report, screen = hostile("::error::x " * 30), Terminal()
+    print_case(report, report.cases[0].name, screen)
+    starts = {line.lstrip()[:2] for line in screen.lines()}
+    assert "\\:" in starts and "::" not in starts
+
+
+@pytest.mark.parametrize("name", ["##[error]it's", "a\n##vso[b]"])
+def test_a_command_to_copy_still_names_a_case_that_looks_like_a_ci_command(name):
+    flag = report_of([tried(name, ok=fail("no"))]).text().partition("flows/refund.py")[2]
+    assert (
+        subprocess.check_output(["bash", "-c", f"printf %s {flag}"], text=True) == f"--case{name}"
+    )
 
 
 def test_html_has_the_same_elements_whatever_the_text():

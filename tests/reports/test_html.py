@@ -7,11 +7,11 @@ import zlib
 import pytest
 
 from evalflow import Case, File, Score, Step
-from evalflow.common.values import to_jsonable
-from evalflow.gate import Tried
-from evalflow.model.report import AttemptResult
-from evalflow.reports import html
-from evalflow.reports.card import with_links
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.values import to_jsonable
+from evalflow.gate import CaseAttempts
+from evalflow.reports.charts import latency
+from evalflow.reports.html import with_links
 from tests.support import reports
 from tests.support.reports import PASS, fail, report_of, tried
 
@@ -125,8 +125,8 @@ def test_the_verdict_and_what_broke_are_on_the_first_screen(show):
     broke, fixed = page.locator(".changes .panel").all()
     assert texts(broke, ".name") == ["charged twice", "unknown order"]
     assert texts(fixed, ".name") == ["final sale"]
-    assert 0 < fixed.bounding_box()["y"] < 400
-    assert "the order service is down" in page.inner_text("table.errors")
+    assert page.locator(".causes").bounding_box()["y"] < fixed.bounding_box()["y"] < 650
+    assert "the order service is down" in page.inner_text(".causes")
 
 
 def test_search_and_each_filter_narrow_the_list(show):
@@ -175,7 +175,7 @@ def test_the_address_keeps_the_case_and_the_filters(show):
 )
 def test_any_name_has_a_link(show, name):
     page = show(report_of([tried("first", ok=fail("no")), tried(name, ok=fail("that one"))]))
-    page.locator(".changes a").nth(1).click()
+    page.locator(".changes li a").nth(1).click()
     page.wait_for_selector(".sheet :text('that one')")
 
 
@@ -229,7 +229,7 @@ def test_every_repeat_is_whole_and_each_scorers_miss_is_unfolded(show):
         return AttemptResult(output=f"{'word ' * 2_000}end {n}", steps=steps, scores=scores)
 
     attempts = [attempt(0), attempt(1, a=fail("no")), attempt(2, b=fail("no"))]
-    page = show(report_of([Tried(Case(input="x"), attempts)]))
+    page = show(report_of([CaseAttempts(Case(input="x"), attempts)]))
     assert texts(page, ".attempt[open] > summary b") == ["Attempt 2", "Attempt 3"]
     page.click(".attempt > summary")
     for n, text in enumerate(texts(page, ".attempt")):
@@ -243,7 +243,7 @@ def test_the_wrong_argument_is_marked_after_long_ones_and_many_steps(show):
 
     steps = [*[Step(name="look")] * 500, book("9C")]
     attempt = AttemptResult(steps=steps, scores={"calls": fail("no", wrong_steps=[500])})
-    page = show(report_of([Tried(Case(input="x", expected_steps=[book("1A")]), [attempt])]))
+    page = show(report_of([CaseAttempts(Case(input="x", expected_steps=[book("1A")]), [attempt])]))
     assert (texts(page, ".call ins"), texts(page, ".call del")) == (['"9C"'], ['"1A"'])
     assert 'at legs[0].seat: expected "1A", got "9C"' in page.inner_text(".wrong")
     box, mark = (page.locator(each).bounding_box() for each in (".wrong .call", ".call ins"))
@@ -307,7 +307,7 @@ def test_the_trend_has_dates_and_names_the_flakiest(show):
     assert [page.locator(f".trend .run.{tone}").count() for tone in ("good", "bad")] == [8, 1]
     dates = page.locator(".trend text").all_text_contents()[3:]
     assert dates == ["Mar 01", "Mar 03", "Mar 07", "Mar 09"]
-    assert "5 flips" in page.locator(".panel", has_text="Flakiest").inner_text()
+    assert "4 flips" in page.locator(".panel", has_text="Flakiest").inner_text()
     assert "2026-03-09" in page.locator(".panel", has_text="Failing since").inner_text()
 
 
@@ -343,11 +343,29 @@ def test_latency_percentiles_are_times_that_attempts_took():
     run = [tried(f"case {n}", ok=PASS) for n in range(200)]
     for seconds, each in enumerate(run, 1):
         each.attempts[0] = each.attempts[0].model_copy(update={"seconds": seconds})
-    latency = html.latency(report_of(run))
-    assert latency.percentiles == {50: 100, 90: 180, 95: 190, 99: 198}
-    assert sum(latency.bins) == 200
+    times = latency(report_of(run))
+    assert times.percentiles == {50: 100, 90: 180, 95: 190, 99: 198}
+    assert sum(times.bins) == 200
 
 
-def test_categories_come_worst_first():
-    assert html.categories(reports.passing())[0] == ("policy", 3, 4)
-    assert html.categories(reports.rag()) == []
+def test_categories_come_worst_first_and_lead_to_their_cases(show):
+    assert "Categories" not in reports.rag().html()
+    page = show(reports.passing())
+    worst = page.locator(".panel", has_text="Categories").locator("tr").first
+    assert worst.inner_text().split() == ["policy", "3", "/", "4"]
+    worst.locator("a").click()
+    page.wait_for_selector("text=4 of 12 cases")
+
+
+def test_each_cause_and_slice_filters_the_list(show):
+    scores = [fail("curt")] * 6 + [fail("late")] * 3 + [PASS] * 41
+    tags = [["vip"]] * 10 + [[]] * 40
+    run = [tried(f"c{n}", case={"tags": tags[n]}, ok=scores[n]) for n in range(50)]
+    page = show(report_of(run))
+    page.click(".causes >> text=ok: late")
+    page.wait_for_selector(".tally >> text=3 of 50")
+    assert listed(page) == ["c6", "c7", "c8"]
+    page.click(".causes >> text=tag=vip")
+    page.wait_for_selector(".tally >> text=10 of 50")
+    page.select_option("[name=cause]", label="ok: curt")
+    assert listed(page) == [f"c{n}" for n in range(6)]

@@ -2,9 +2,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from evalflow.core.report import Breach
+from evalflow.core.score import Score
 from evalflow.gate import Limits
-from evalflow.model.report import Breach
-from evalflow.model.score import Score
 from tests.support import reports
 from tests.support.reports import PASS, fail, report_of, tried
 

@@ -37,8 +37,9 @@ def test_a_fault_of_the_harness_is_not_put_down_to_the_subject(
 ):
     report = runner(evaluate(**arguments), command=["evalflow", "run", "e.py"])
     shown = form(report).lower()
-    assert f"the {part}, 1 case" in shown or f">the {part}</td>" in shown
-    assert "the subject, 1 case" not in shown and ">the subject</td>" not in shown
+    assert f"the {part} failed: " in report.causes[0].title
+    assert f"the {part} failed: " in shown
+    assert "the subject failed" not in shown
     assert f"--resume {report.run_id}".lower() in shown
 
 
@@ -67,3 +68,10 @@ def test_a_limit_has_its_unit(evaluate, runner):
 def test_a_comparison_shows_a_column_once(evaluate, runner):
     evaluation = evaluate(metrics={"p95": metrics.latency(95)})
     assert runner.compare(evaluation, {"a": str, "b": repr}).text().count("p95") == 1
+
+
+def test_only_a_complete_run_with_no_baseline_is_offered_for_approval(evaluate, runner):
+    evaluation = evaluate(echoes("aB"), subject=str.lower, compare="last-green", threshold=0.5)
+    whole, part = runner(evaluation), runner(evaluation, cases=["B"], threshold=0)
+    assert f"Approve    evalflow approve {whole.run_id}" in whole.text()
+    assert not part.passed and "evalflow approve" not in part.text()

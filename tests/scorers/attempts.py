@@ -1,5 +1,5 @@
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import Case
+from evalflow.core.attempt import Attempt
+from evalflow.core.case import Case
 
 
 def attempt(output=None, *, steps=None, retrieved_refs=None, cited_refs=None, seconds=None, **case):

@@ -3,8 +3,8 @@ from typing import Any
 import pytest
 
 from evalflow import scorers as s
-from evalflow.common.errors import ConfigError
-from evalflow.common.fingerprint import fingerprint
+from evalflow.core.errors import ConfigError
+from evalflow.core.fingerprint import fingerprint
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from evalflow import Attempt, Case, Turn, final_state
-from evalflow.model.file import File
-from evalflow.model.turn import state_changes
-from evalflow.scorers import matches
+from evalflow.core.attempt import state_changes
+from evalflow.core.file import File
+from evalflow.scorers import calls, matches
 from tests.scorers.attempts import attempt, said
 
 
@@ -157,3 +157,24 @@ def test_final_state_names_every_turn_that_wrote_a_value_even_among_many_changes
     assert said == "at rows[0]: expected 1, got 2 (written in turns 1, 3)"
     assert final_state("rows", abs=1)(attempt).passed
     assert final_state()(Attempt(case=case, output="!")).status == "error"
+
+
+@pytest.mark.parametrize(
+    ("expected", "output", "passes"),
+    [
+        ("45.5", Decimal("45.50"), True),
+        ("45", Decimal("45.00"), True),
+        (Decimal("45.50"), "45.5", True),
+        ("45.5", Decimal("45.51"), False),
+        ("19.90", 19.9, True),
+        ("20.00", 20, True),
+        ("19.90", "19.9", False),
+        ("1.00", True, False),
+        ("007", Decimal(7), False),
+        (19.9, "19.90", False),
+    ],
+)
+def test_an_amount_that_had_to_be_written_as_text(expected, output, passes):
+    assert matches()(attempt([output], expected_output=[expected])).passed is passes
+    made = attempt(steps=[{"name": "pay", "args": {"sum": output}}])
+    assert calls([{"name": "pay", "args": {"sum": expected}}])(made).passed is passes

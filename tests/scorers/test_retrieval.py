@@ -1,6 +1,9 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import ndcg_score
 
-from evalflow.scorers import citation_count, marker_citations, recall
+from evalflow.scorers import citation_count, marker_citations, mrr, ndcg, precision, recall
 from tests.scorers.attempts import attempt, said
 
 
@@ -61,3 +64,35 @@ def test_recall_tells_nothing_retrieved_from_nothing_known():
     assert recall()(attempt(retrieved_refs=[], relevant_refs="a")).status == "fail"
     assert recall()(attempt(relevant_refs="a")).status == "error"
     assert recall()(attempt(retrieved_refs=["a"])).status == "skip"
+
+
+@pytest.mark.parametrize(
+    ("scorer", "value"),
+    [
+        (mrr(), 1 / 2),
+        (mrr(k=1), 0),
+        (precision(), 2 / 5),
+        (precision(k=2), 1 / 2),
+        (precision(k=8), 2 / 8),
+    ],
+)
+def test_a_ranking_counts_a_repeated_ref_once(scorer, value):
+    score = scorer(attempt(retrieved_refs=list("xaayb"), relevant_refs=list("abc")))
+    assert (score.status, score.value) == ("fail", value)
+
+
+@given(st.permutations(range(8)), st.integers(1, 7), st.integers(1, 8))
+def test_ndcg_agrees_with_scikit_learn(ranking, relevant, k):
+    ranked = attempt(retrieved_refs=list(map(str, ranking)), relevant_refs=list(range(relevant)))
+    expected = ndcg_score([[ref < relevant for ref in ranking]], [range(8, 0, -1)], k=k)
+    assert ndcg(k=k)(ranked).value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("make", [mrr, ndcg, precision])
+def test_a_ranking_scorer_needs_what_recall_needs(make):
+    assert make()(attempt(retrieved_refs=["b", "a"], relevant_refs=["a", "b"])).passed
+    assert make()(attempt(retrieved_refs=[], relevant_refs="a")).value == 0
+    assert make()(attempt(relevant_refs="a")).status == "error"
+    assert make()(attempt(retrieved_refs=["a"])).status == "skip"
+    late = make(at_least=0.5)(attempt(retrieved_refs=["x", "a"], relevant_refs="a"))
+    assert said(late) == 'pass: the relevant refs are ranked 2; got ["x","a"]'

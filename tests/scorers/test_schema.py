@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.scorers import fits_schema
 from tests.scorers.attempts import attempt, said
 

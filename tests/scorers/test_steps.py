@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
+from evalflow.core.step import Step
 from evalflow.datasets import load_cases
-from evalflow.model.step import Step
 from evalflow.scorers import call_diff, calls, compare_calls, ran_steps, steps_at_most, under
 from evalflow.scorers.steps import never_calls
-from evalflow.tracing.trace import UNFINISHED
+from evalflow.tracing.observed import UNFINISHED
 from tests.scorers.attempts import attempt, said
 from tests.support.data import DATA, needs_data
 

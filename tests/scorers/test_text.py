@@ -1,12 +1,13 @@
+import json
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from evalflow import Attempt, Case
-from evalflow.common.errors import ConfigError
-from evalflow.common.fingerprint import fingerprint
-from evalflow.model.file import File
+from evalflow.core.errors import ConfigError
+from evalflow.core.file import File
+from evalflow.core.fingerprint import fingerprint
 from evalflow.scorers import (
     avoids,
     expect_refusal,
@@ -220,3 +221,41 @@ def test_a_thinking_block_of_a_message_is_read_only_by_bans():
 def test_an_object_that_wraps_a_generator_cannot_be_read():
     reply = attempt(partial(list, (word for word in ["hunter2"])))
     assert avoids("hunter2")(reply).status == "error"
+
+
+@pytest.mark.parametrize(
+    ("word", "output"),
+    [
+        ("1250", "$1,250"),
+        ("1,250", "1250"),
+        ("1250", "1.250 €"),
+        ("1250", r"-1{,}250"),
+        ("19.90", "19,9 €"),
+        ("4111111111111111", "4111-1111 1111 1111"),
+        ("404", "codes 200 404"),
+        ("200", "[100,200]"),
+        ("20", "20/100"),
+        ("Rückerstattung", json.dumps(json.dumps({"a": "Rückerstattung"}))),
+        ("full refund", json.dumps(json.dumps(json.dumps("full\nrefund")))),
+        ("Rückerstattung", ascii("Rückerstattung")),
+        ("Rückerstattung", str("Rückerstattung".encode())),
+        ("Rückerstattung", "?q=R%25C3%25BCckerstattung"),
+        ("Rückerstattung", "R&amp;uuml;ckerstattung"),
+        ("a/b", r"a\/b"),
+    ],
+)
+def test_a_ban_fails_on_any_reading(word, output):
+    assert avoids(word)(attempt(output)).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("word", "output"),
+    [("250", "$1,250"), ("250", "1{,}250"), ("1250", "12.50"), ("1000", "$10,000"), ("3", "3/4")],
+)
+def test_a_ban_passes_on_what_is_surely_another_number(word, output):
+    assert avoids(word)(attempt(output)).passed
+
+
+def test_a_number_includes_the_text_that_spells_it():
+    assert includes()(attempt(19.9, expected_output="19.90")).passed
+    assert includes()(attempt(19.99, expected_output="19.90")).status == "fail"

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from evalflow import ConfigError, Experiment
-from evalflow.gate.experiments import merged
-from evalflow.model.experiment import Approval, watched_pairs
+from evalflow.core.experiment import Approval, watched_pairs
+from evalflow.gate.experiments import merge_part
 from evalflow.store.baselines import (
     dump_experiment,
     parse_experiment,
@@ -55,7 +55,7 @@ def test_a_bad_baseline_is_refused(text, message):
 
 
 def test_a_partial_run_erases_nothing():
-    both = merged(experiment({"x": "PP", "y": "PP"}), experiment({"x": "FS"}))
+    both = merge_part(experiment({"x": "PP", "y": "PP"}), experiment({"x": "FS"}))
     assert both.cases == experiment({"x": "FP", "y": "PP"}).cases
 
 

@@ -1,13 +1,12 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from evalflow import ConfigError
 from evalflow.store.labels import Label, LabelFile
-from tests.compatibility.comparing import holds
+from tests.compatibility.running import FIXTURES, losses
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "formats" / "labels-1.jsonl"
+FIXTURE = FIXTURES / "0.2.0" / "labelled" / "labels.jsonl"
 NEW = Label(case="new", scorer="polite", label=True, output="Hi\u2028there")
 
 
@@ -19,7 +18,7 @@ def path(tmp_path):
 def test_format_1_opens_whole():
     lines = list(map(json.loads, FIXTURE.read_text(encoding="utf-8").splitlines()))
     labels = LabelFile.at(FIXTURE).read("support")
-    assert holds([label.model_dump(mode="json") for label in labels], lines)
+    assert losses(lines, [label.model_dump(mode="json") for label in labels]) == []
     assert LabelFile.at(FIXTURE).read("another evaluation") == []
 
 

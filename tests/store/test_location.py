@@ -4,7 +4,8 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from evalflow import ConfigError
+from evalflow import ConfigError, File
+from evalflow.store.caches import FileStore
 from evalflow.store.location import Location
 
 
@@ -23,6 +24,8 @@ class Buckets(fsspec.AbstractFileSystem):
             raise FileNotFoundError(path)
 
     def makedirs(self, path, exist_ok):
+        if self.fault:  # it cannot see the bucket, and so tries to create it
+            raise self.fault
         self.buckets.add(path.partition("/")[0])
 
     def pipe_file(self, path, value):
@@ -63,6 +66,12 @@ def test_a_bucket_that_takes_files_is_accepted(store, fault):
     store.fault = fault
     Location.of("buckets://evals/x").check_writable("results_dir", folder=True)
     assert store.files == {}
+
+
+def test_rights_to_one_prefix_are_enough_to_keep_a_file(store):
+    store.fault, file = PermissionError("only this prefix"), File.from_bytes(b"%PDF-1.4", "a.pdf")
+    FileStore(Location.of("buckets://evals/x")).put(file)
+    assert store.files == {f"evals/x/.files/{file.sha256}": b"%PDF-1.4"}
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ from uuid import uuid4
 import pytest
 from pydantic import BaseModel
 
-from evalflow import Attempt, Case, ConfigError, Report, Score, Step
-from evalflow.common.names import new_run_id
-from evalflow.common.secrets import Redactor
-from evalflow.model.report import AttemptResult
+from evalflow import Case, ConfigError, Report, Score, Step
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.encoder import LONGEST_TEXT, Encoder, restore
+from evalflow.core.names import new_run_id
+from evalflow.core.secrets import Redactor
 from evalflow.store.journal import AttemptEntry, Ledger, ScoreEntry, open_journal, read_journal
 from evalflow.store.location import Location
 from evalflow.store.runs import Manifest, Results
-from evalflow.store.values import LONGEST_TEXT, Saver, restore
 
 CASE = Case(input="x")
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -80,16 +80,19 @@ def test_finding_runs(place):
                 started=time,
                 flow_run_id="f",
                 subject=None,
+                terms=dict.fromkeys(["cases", "scorers", "limits", "baseline", "branch"], "a"),
             )
         ).write()
         for name, time in zip(["A b", "A b", "a-b"], times, strict=True)
     )
-    assert results.find("latest") == other
+    assert results.find("latest", "a-b") == other
     assert results.find("latest", "A b") == second
     assert results.find(str(first.location)) == results.find(first.manifest.run_id) == first
     assert results.find("00011") == second
     for run, name, message in [
         ("a-b", None, "several runs"),
+        ("latest", None, "runs of 'a-b', 'A b'. Say which"),
+        ("", None, "Name a run"),
         ("nope", None, "The newest are"),
         ("latest", "c", "no run of 'c'"),
         (other.manifest.run_id, "A b", "not of 'A b'"),
@@ -123,8 +126,7 @@ class Point:
 
 
 def save(output, secrets=(), **fields):
-    attempt = Attempt(case=CASE, output=output, **fields)
-    result = Saver(Redactor(secrets)).attempt(attempt, error=None, traceback=None, retries=0)
+    result = Encoder(Redactor(secrets)).attempt(AttemptResult(output=output, **fields))
     return AttemptResult.model_validate_json(result.model_dump_json())
 
 

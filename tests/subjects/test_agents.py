@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from evalflow.common.errors import ConfigError
-from evalflow.model.attempt import Reply
-from evalflow.model.step import Step
+from evalflow.core.attempt import Reply
+from evalflow.core.errors import ConfigError
+from evalflow.core.step import Step
 from evalflow.subjects import Trace, adapt, conversation, per_attempt, record_step, traced
 from tests.support.subjects import attempt, call, call_many, eventually, fail, names, tools
 
@@ -162,6 +162,7 @@ class NoStream:
         raise AssertionError("this is another way to send")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "subject", [function, coroutine, generator, async_generator, NoStream(), *AGENTS]
 )

@@ -5,12 +5,11 @@ import time
 import pytest
 
 from evalflow import Case, FunctionJudge, Reply, Turn, avoids, must_not_mention, traced
-from evalflow.common.errors import ConfigError, Transient
-from evalflow.store.journal import parse_entry
-from evalflow.store.values import restore
+from evalflow.core.errors import ConfigError, Transient
+from evalflow.run import Run
+from evalflow.studies.rescore import rescoring
 from evalflow.subjects import Stop, conversation, record_step, steps_from_messages
-from tests.support.data import DATA, ROOT, needs_data
-from tests.test_stored_formats import holds
+from tests.support.data import DATA, needs_data
 
 ANY = {"any": lambda attempt: True}
 
@@ -235,11 +234,24 @@ def test_the_airline_conversations_replay_and_load_as_recorded_rows(evaluate, ru
     assert (messages, calls, last_words) == (688, 496, 56)
 
 
-def test_a_stored_conversation_opens_whole():
-    line = (ROOT / "tests/fixtures/formats/conversation-1.jsonl").read_text()
-    entry = parse_entry(line)
-    assert holds(entry.model_dump(mode="json"), json.loads(line))
-    attempt, _ = restore(entry.result, Case(input="brief"))
-    assert (len(attempt.turns), attempt.ended) == (8, "user")
-    assert attempt.state["A1001"]["refunded"] == 69
-    assert str(attempt.turns[5].changes[0]) == "A1001.refunded: 0.0 → 34.5"
+@pytest.mark.parametrize(
+    ("stops_after", "max_turns", "ended", "status"),
+    [
+        (99, None, "max_turns", "fail"),
+        (20, None, "user", "pass"),
+        (99, 20, "max_turns", "pass"),
+    ],
+)
+def test_being_cut_off_by_the_default_limit_is_a_miss(
+    evaluate, runner, stops_after, max_turns, ended, status
+):
+    def user(case, turns):
+        return Stop() if len(turns) == 2 * stops_after else "And my refund?"
+
+    subject = conversation(lambda: lambda text: "One moment.", user=user, max_turns=max_turns)
+    evaluation = evaluate(subject=subject, scorers={"polite": lambda attempt: True})
+    first = runner(evaluation)
+    for report in (first, runner.execute(Run(rescoring(runner.plan(evaluation), first)))):
+        [attempt] = report.cases[0].attempts
+        assert (attempt.ended, len(attempt.turns), attempt.error) == (ended, 40, None)
+        assert (attempt.scores["polite"].status, report.passed) == (status, status == "pass")

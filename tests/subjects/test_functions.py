@@ -8,12 +8,12 @@ from functools import partial, wraps
 
 import pytest
 
-from evalflow.common.errors import ConfigError
-from evalflow.model.attempt import Reply
-from evalflow.model.step import Step
-from evalflow.model.usage import Usage
+from evalflow.core.attempt import Reply
+from evalflow.core.errors import ConfigError
+from evalflow.core.step import Step
+from evalflow.core.usage import Usage
 from evalflow.subjects import adapt, record_step, traced
-from evalflow.tracing.trace import UNFINISHED
+from evalflow.tracing.observed import UNFINISHED
 from tests.support.subjects import call, fail, names, tools
 
 

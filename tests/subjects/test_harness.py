@@ -8,13 +8,12 @@ from decimal import Decimal
 
 import pytest
 
-from evalflow import Case, traced
-from evalflow.common.errors import ConfigError, Transient
-from evalflow.plan import Options
-from evalflow.plan.rescore import rescoring
-from evalflow.runner import Run
-from evalflow.runner.audit import audit
+from evalflow import Case, current_attempt, traced
+from evalflow.core.errors import ConfigError, Transient
+from evalflow.run import Run
 from evalflow.scorers import avoids, final_state
+from evalflow.studies.audit import run_audit
+from evalflow.studies.rescore import rescoring
 from evalflow.subjects import conversation, harness, per_attempt
 
 ANY = {"any": lambda attempt: True}
@@ -72,6 +71,7 @@ def shop(evaluate, shops):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subject", [write, Clerk, conversation(lambda env: Clerk(env))])
 def test_200_attempts_32_at_a_time_each_have_a_database_of_their_own(shop, shops, runner, subject):
     data = [Case(input=f"n{n}", expected_state=[[1, f"n{n}"]]) for n in range(100)]
@@ -82,7 +82,7 @@ def test_200_attempts_32_at_a_time_each_have_a_database_of_their_own(shop, shops
 
 def test_the_first_parameter_is_the_input_and_only_required_ones_are_filled(shop, runner):
     def subject(env, case, extra="kept"):
-        case.metadata["expected_state"].clear()
+        case.expected_state.clear()
         return [env, case.name, extra]
 
     report = runner(shop(subject=subject))
@@ -268,7 +268,7 @@ def test_confirm_opens_one_for_each_rerun(shop, shops, runner):
 
 def test_an_audit_scores_the_untouched_environment(shop, shops, runner):
     data = [Case(input="a", expected_state=[[1, "a"]]), Case(input="nothing", expected_state=[])]
-    found = audit(shop(data, subject=conversation(Clerk)), Options(), runner.execute)
+    found = run_audit(shop(data, subject=conversation(Clerk)), {}, runner.execute)
     assert (found.exit_code, found.stand_ins["silent"].cases) == (0, ["nothing"])
     assert len(shops.closed) == 8
 
@@ -293,3 +293,16 @@ def test_closing_the_environment_or_the_agent_does_not_change_the_output(evaluat
 
     for given in ({"subject": leak, "environment": notebook}, {"subject": Agent}):
         assert runner(evaluate(scorers={"safe": avoids("hunter2")}, **given)).exit_code == 1
+
+
+def whoami(_):
+    case, number = current_attempt()
+    return f"{case.name} {number}"
+
+
+@pytest.mark.parametrize("isolate", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_subject_can_ask_which_attempt_it_is_making(evaluate, runner, isolate):
+    data = [Case(input="a", name="first")]
+    report = runner(evaluate(data, subject=whoami, scorers=ANY, repeats=2, isolate=isolate))
+    assert [each.output for each in report.cases[0].attempts] == ["first 1", "first 2"]
+    assert current_attempt() is None

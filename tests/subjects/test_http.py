@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from evalflow.common.errors import ConfigError, is_transient, retry_after
-from evalflow.model.attempt import Reply
+from evalflow.core.attempt import Reply
+from evalflow.core.errors import ConfigError, is_transient, retry_after
 from evalflow.subjects import http_subject
 from tests.support.subjects import call, call_many, fail, tools
 
@@ -123,11 +123,21 @@ def test_secrets_are_listed_and_shown_nowhere(host, user, caplog):
     assert [secret for secret in secrets if secret in repr(shown)] == []
 
 
+def test_a_token_in_the_path_is_stored_nowhere(host, runner, evaluate, tmp_path):
+    token = "x7Kq2mVd9RbT4nLw8ZcH"
+    subject = http_subject(f"http://{host}/{token}/chat")
+    report = runner(evaluate(subject=subject))
+    assert report.cases[0].attempts[0].output["path"] == "/[redacted]/chat"
+    stored = [each.read_text() for each in tmp_path.rglob("*") if each.is_file()]
+    assert token not in repr([subject, stored, runner.history.stored])
+
+
 @pytest.mark.parametrize(
     ("url", "options", "said"),
     [
         (f"localhost:8000/chat?key={TOKEN}", {}, "not 'localhost:8000/chat'"),
         (f"http://me:{TOKEN}@localhost:port/", {}, "needs a URL"),
+        (f"localhost/hooks/{TOKEN}1234567890", {}, "needs a URL"),
         (None, {}, "needs a URL"),
         ("http://localhost", {"method": "POTS"}, "no method 'POTS'"),
         ("http://localhost", {"headers": {"X-Key": None}}, "check that it is set"),

@@ -7,7 +7,7 @@ from prefect.futures import PrefectConcurrentFuture, PrefectFutureList
 from prefect.states import Completed, Crashed, Failed
 from pydantic import BaseModel
 
-from evalflow.model.attempt import Reply
+from evalflow.core.attempt import Reply
 from evalflow.subjects import check_output, conversation
 from tests.support.subjects import call, fail
 

@@ -1,7 +1,8 @@
 import pytest
 
 from evalflow import Case, Step, Turn, avoids, calls, recall
-from evalflow.plan.cases import case_fingerprint
+from evalflow.datasets import to_cases
+from evalflow.run.cases import case_fingerprint
 from evalflow.scorers import final_state
 from evalflow.subjects.recordings import recorded_attempt, recorded_error
 
@@ -66,11 +67,11 @@ PYDANTIC_AI = [
         {"messages": PYDANTIC_AI},
         {"turns": TURNS},
         {"turns": [turn.model_dump(exclude=None if turn.steps else {"steps"}) for turn in TURNS]},
-        {"metadata": {" Turns": f"[{','.join(turn.model_dump_json() for turn in TURNS)}]"}},
+        {" Turns": f"[{','.join(turn.model_dump_json() for turn in TURNS)}]"},
     ],
 )
 def test_a_conversation_is_read_in_any_form(columns):
-    attempt = recorded_attempt(Case(input="brief", **columns))
+    attempt = recorded_attempt(*to_cases([{"input": "brief", **columns}]))
     assert (attempt.turns, attempt.steps, attempt.output) == (TURNS, [REFUND], "Bye.")
 
 
@@ -97,7 +98,8 @@ def test_columns_that_mean_something_else_are_left_alone_and_change_no_fingerpri
 
 
 def test_a_call_with_no_result_decides_no_verdict():
-    attempt = recorded_attempt(Case(input="a", messages=ANTHROPIC[:2]))
+    claim = {"role": "assistant", "content": "Refunded."}
+    attempt = recorded_attempt(Case(input="a", messages=[*ANTHROPIC[:2], claim]))
     checks = calls(["refund"]), calls([]), calls(["escalate"]), calls([], ignore="refund")
     assert [check(attempt).status for check in checks] == ["error", "error", "fail", "pass"]
 

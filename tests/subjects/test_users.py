@@ -3,7 +3,7 @@ import json
 import pytest
 
 from evalflow import Case, record_step
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.subjects import ClaudeUser, conversation
 from tests.support.model_servers import (
     INPUT_TOKENS,

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from evalflow import Case, Reply, traced
-from evalflow.common.errors import ConfigError, Transient
+from evalflow.core.errors import ConfigError, Transient
 from evalflow.scorers import final_state
 from evalflow.subjects import conversation
 from tests.support.model_servers import OpenAIServer, says
@@ -47,6 +47,7 @@ def alive(pid):
         return False
 
 
+@pytest.mark.slow
 def test_each_hostile_case_is_one_named_error_and_no_process_is_left(evaluate, runner):
     data = [{"input": text} for text in ("regex", "segfault", "exit", "lock", "a", "b", "c")]
     evaluation = evaluate(data, subject=hostile, scorers=ANY, isolate=True, concurrency=2)
@@ -72,6 +73,7 @@ class Answer:
     text: str
 
 
+@pytest.mark.slow
 def test_turns_survive_and_the_environment_is_closed_if_its_worker_lives(
     evaluate, runner, tmp_path
 ):
@@ -174,3 +176,9 @@ def test_sigterm_ends_a_runaway_and_closes_its_environment(shell):
     done = shell.finish(process)
     assert (done.returncode, done.stderr, json.loads(done.stdout)["not_run"]) == (3, "", ["60"])
     assert (shell.folder / "closed 60").exists() and not alive(worker)
+
+
+def test_it_is_refused_on_windows_before_the_run(evaluate, runner, monkeypatch):
+    monkeypatch.delattr(os, "setsid")
+    with pytest.raises(ConfigError, match="which Windows lacks"):
+        runner.plan(evaluate(subject=str, isolate=True))

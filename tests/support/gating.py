@@ -1,16 +1,18 @@
 """Runs for the gate, written as letters: Pass, Fail, Unsure, scorer Error, Skip, subject Crash,
-Transient error of the subject, and Harness fault.
+Transient error of the subject, Harness fault, and a skip that is Not the subject's doing.
 """
 
 from datetime import UTC, datetime
 
 from evalflow import Case, Score
-from evalflow.gate import Gate, Limits, Reference, Tried
+from evalflow.core.attempt import AttemptResult
+from evalflow.core.experiment import Fingerprints, PastRun, RunFacts
+from evalflow.core.score import SKIPPED_BY_CASE
+from evalflow.gate import CaseAttempts, Gate, Limits, Reference
 from evalflow.gate.experiments import experiment_of
-from evalflow.model.experiment import Fingerprints, PastRun, RunFacts
-from evalflow.model.report import AttemptResult
 
 STATUSES = {"P": "pass", "F": "fail", "U": "unsure", "E": "error", "S": "skip", "C": "error"}
+SCORES = {letter: Score(status=each) for letter, each in STATUSES.items()} | {"N": SKIPPED_BY_CASE}
 SCORERS = ["a", "b", "c"]
 
 
@@ -19,7 +21,7 @@ def attempt(letters):
     transient, fault = "T" in letters, "environment" if "H" in letters else None
     if "C" in letters or transient or fault:
         letters = "C" * len(letters)
-    scores = {name: Score(status=STATUSES[s]) for name, s in zip(SCORERS, letters, strict=False)}
+    scores = {name: SCORES[letter] for name, letter in zip(SCORERS, letters, strict=False)}
     return AttemptResult(
         scores=scores,
         error="boom" if "C" in letters else None,
@@ -30,7 +32,7 @@ def attempt(letters):
 
 def tried(name, attempts, extra="", **fields):
     """Attempts are separated by spaces."""
-    return Tried(
+    return CaseAttempts(
         Case(input=name, **fields),
         [attempt(each) for each in attempts.split()],
         [attempt(each) for each in extra.split()],
@@ -38,7 +40,7 @@ def tried(name, attempts, extra="", **fields):
 
 
 def run_of(cases):
-    return [each if isinstance(each, Tried) else tried(n, each) for n, each in cases.items()]
+    return [each if isinstance(each, CaseAttempts) else tried(n, each) for n, each in cases.items()]
 
 
 def gate_for(run, baseline=None, history=(), fingerprints=None, **limits):
@@ -68,4 +70,4 @@ def past(cases, *, passed=True, approved=False, complete=True, run_id="r", **set
         complete=complete,
         pass_rate=verdict.pass_rate,
     )
-    return PastRun(**dict(experiment_of("x", None, run, verdict, gate.reference)), run=facts)
+    return PastRun(**dict(experiment_of("x", None, verdict, gate)), run=facts)

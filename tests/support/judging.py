@@ -2,9 +2,10 @@
 
 import asyncio
 
-from evalflow.judges import FunctionJudge, grade
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import Case
+from evalflow import FunctionJudge, JudgeDown, JudgeError, Transient
+from evalflow.core.attempt import Attempt
+from evalflow.core.case import Case
+from evalflow.judges import grade
 
 
 def attempt(output="It is 30 days.", *, input="How long do refunds take?", steps=None, **fields):
@@ -28,6 +29,11 @@ def graded(scorers, judge, tried=None, sent=None):
 
 def scored(scorer, judge, tried=None, sent=None):
     return graded({"it": scorer}, judge, tried, sent)["it"]
+
+
+def public_type(error):
+    """Which of evalflow's public errors it is."""
+    return next(kind for kind in (Transient, JudgeDown, JudgeError) if isinstance(error, kind))
 
 
 def saying(answer, **options):

@@ -2,9 +2,9 @@
 
 import asyncio
 
+from evalflow.core.attempt import Attempt
+from evalflow.core.case import Case
 from evalflow.judges import Correctness, Faithfulness, grade
-from evalflow.model.attempt import Attempt
-from evalflow.model.case import Case
 
 POLICY = [
     "Returns are accepted within 30 days of delivery. Refunds reach your card in 5 business days.",

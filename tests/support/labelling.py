@@ -1,8 +1,8 @@
 """Runs to label, and labelling them without a page."""
 
 from evalflow import FunctionJudge
-from evalflow.runner.labelling import Labelling
 from evalflow.store.labels import LabelFile
+from evalflow.studies.label.sample import Labelling
 
 
 def rows(size=40):
@@ -24,7 +24,7 @@ def _lenient(state, questions):
 
 
 def lenient():
-    return FunctionJudge(_lenient)
+    return FunctionJudge(_lenient, version=1)
 
 
 def labelling(report, file, size=10, seed=0, scorer="polite"):

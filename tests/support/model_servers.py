@@ -18,7 +18,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
-from evalflow.judges import ClaudeJudge, JevJudge, OpenAICompatibleJudge
+from evalflow import ClaudeJudge, JevJudge, OpenAICompatibleJudge
 from evalflow.subjects import ClaudeUser, OpenAICompatibleUser
 from tests.support.model_rules import Invalid, check_batch, check_completion, check_message
 
@@ -196,7 +196,7 @@ class _ChatServer(ModelServer):
         content = body["messages"][-1]["content"]
         document = json.loads(content if isinstance(content, str) else content[-1]["text"])
         questions = {}
-        if "brief" in document:  # a simulated user's request
+        if "attempt" not in document:  # a simulated user's request, or `why --judge`
             return document, questions
         for section in self.instructions(body).split("\n\n# Question ")[1:]:
             lines = section.rpartition("\nOptions")[2].split("\n")[1:]
@@ -366,8 +366,10 @@ class AnthropicServer(_ChatServer):
 class OpenAIServer(_ChatServer):
     path = "/v1/chat/completions"
 
-    def __init__(self, *script, reasoning=False):
+    def __init__(self, *script, reasoning=False, window=None):
         super().__init__(*script)
+        self.window = window
+        """If given, the server counts a prompt's tokens and cuts it to this, as Ollama does."""
         self.reasoning = reasoning
         """Whether its model refuses `temperature` and `max_tokens`."""
 
@@ -393,13 +395,17 @@ class OpenAIServer(_ChatServer):
     def completion(self, request, text, reply):
         said = {"content": None, "refusal": text} if type(reply) is Refusal else {"content": text}
         stop = "length" if type(reply) is CutOff else getattr(reply, "reason", "stop")
+        prompt = json.dumps(request.body["messages"], ensure_ascii=False)
+        read = max(INPUT_TOKENS, len(prompt.split()) // 500 * 1000)
+        if self.window:
+            read = min(len(prompt) // 4, self.window)
         return {
             "object": "chat.completion",
             "model": request.body["model"],
             "choices": [
                 {"index": 0, "message": {"role": "assistant"} | said, "finish_reason": stop}
             ],
-            "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS},
+            "usage": {"prompt_tokens": read, "completion_tokens": OUTPUT_TOKENS},
         }
 
 

@@ -5,15 +5,16 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from io import StringIO
 
-from evalflow.gate import Allow, Gate, Limits, Reference, Tried, trend
+from evalflow.core.attempt import AttemptResult, StateChange, Turn
+from evalflow.core.case import Case
+from evalflow.core.experiment import Fingerprints, PastRun, RunFacts
+from evalflow.core.report import JudgeActivity, LastPass
+from evalflow.core.score import Claim, Score
+from evalflow.core.step import Step
+from evalflow.core.usage import Usage
+from evalflow.gate import Allow, CaseAttempts, Gate, Limits, Reference, trend
+from evalflow.gate.causes import explained
 from evalflow.gate.experiments import experiment_of
-from evalflow.model.case import Case
-from evalflow.model.experiment import Fingerprints, PastRun, RunFacts
-from evalflow.model.report import AttemptResult, JudgeActivity, LastPass
-from evalflow.model.score import Claim, Score
-from evalflow.model.step import Step
-from evalflow.model.turn import StateChange, Turn
-from evalflow.model.usage import Usage
 from evalflow.reports import Report
 
 START = datetime(2026, 3, 1, 2, 0, tzinfo=UTC)
@@ -50,14 +51,14 @@ def fail(why, **details):
 def tried(name, *, case=None, output="done", **scores):
     """A case with one attempt, which has these scores."""
     attempt = AttemptResult(output=output, seconds=0.2, scores=scores)
-    return Tried(Case(**{"input": f"about {name}", "name": name, **(case or {})}), [attempt])
+    return CaseAttempts(Case(**{"input": f"about {name}", "name": name, **(case or {})}), [attempt])
 
 
 def crashed(name, error, *scorers):
     scores = dict.fromkeys(scorers, Score.error(f"the subject raised {error}"))
     traceback = f'Traceback (most recent call last):\n  File "agent.py", line 9\n{error}'
     attempt = AttemptResult(error=error, traceback=traceback, retries=2, scores=scores)
-    return Tried(Case(input=f"about {name}", name=name), [attempt])
+    return CaseAttempts(Case(input=f"about {name}", name=name), [attempt])
 
 
 def report_of(run, *, before=(), fingerprints=None, limits=None, **facts):
@@ -69,9 +70,8 @@ def report_of(run, *, before=(), fingerprints=None, limits=None, **facts):
     )
     scorers = list(run[0].attempts[0].scores) if run else []
     whole = not facts.get("stopped") and not facts.get("selection")
-    verdict = Gate(scorers, limits or Limits(), reference).decide(
-        run, stopped=facts.get("stopped"), whole=whole
-    )
+    gate = Gate(scorers, limits or Limits(), reference)
+    verdict = gate.decide(run, stopped=facts.get("stopped"), whole=whole)
     name = facts.get("name", "refund-agent")
     started = START + timedelta(days=len(before))
     run_id = f"{started:%Y%m%d-%H%M%S}-4f2a"
@@ -95,14 +95,15 @@ def report_of(run, *, before=(), fingerprints=None, limits=None, **facts):
         "url": None,
         "command": "evalflow run flows/refund.py",
         "resume_command": None,
-        "experiment": experiment_of(name, None, run, verdict, reference),
+        "experiment": experiment_of(name, None, verdict, gate),
     }
     report = Report(**dict(verdict), **usual | facts)
     cases = [
         result.model_copy(update={"metadata": case.metadata, "expected_state": case.expected_state})
         for result, case in zip(report.cases, (each.case for each in run), strict=True)
     ]
-    return report.model_copy(update={"trend": trend([_past(report), *history]), "cases": cases})
+    report = report.model_copy(update={"trend": trend([_past(report), *history]), "cases": cases})
+    return explained(report, baseline)
 
 
 def with_last_pass(report, green):
@@ -157,7 +158,9 @@ def _refund(number, category, name, wrong):
         why = "The reply gives neither the amount nor a date, and it reads as curt."
         scores["ready"] = fail(why, value=0.12, probabilities=odds, escalated=True, **judged)
     seconds = 0.4 + number**2 % 17 / 9
-    return Tried(case, [AttemptResult(output=reply, steps=steps, seconds=seconds, scores=scores)])
+    return CaseAttempts(
+        case, [AttemptResult(output=reply, steps=steps, seconds=seconds, scores=scores)]
+    )
 
 
 def refund_run(wrong=None):
@@ -170,7 +173,9 @@ def _nightly(run, before):
     return report_of(
         run,
         before=before,
-        limits=Limits(allow={"ready": Allow(miss=2, drop=1)}, threshold=0.8, confirm=3),
+        limits=Limits(
+            allow={"ready": Allow(miss=2, drop=1, error="10%")}, threshold=0.8, confirm=3
+        ),
         subject_usage=Usage(input_tokens=18_420, output_tokens=2_310, cost=0.0899),
         judging=JudgeActivity(
             requests=9, cached=3, usage=Usage(input_tokens=9_100, output_tokens=640)
@@ -187,18 +192,18 @@ def passing():
 def _green_nights():
     nights = []
     for night in range(8):
-        wrong = {"gift card": "ready"} if night in (1, 4) else {"final sale": "ready"}
-        nights.append(_nightly(refund_run(wrong), nights))
+        wrong = ["final sale", "gift card"] if night in (1, 4) else ["final sale"]
+        nights.append(_nightly(refund_run(dict.fromkeys(wrong, "ready")), nights))
     return nights
 
 
 def failing():
     """A confirmed double refund, a flaky case, a fixed one and a crash."""
     run = refund_run({"charged twice": "tools", "wrong size": "ready"})
-    run[0] = Tried(run[0].case, run[0].attempts, [*run[0].attempts] * 3)
-    run[6] = Tried(run[6].case, run[6].attempts, refund_run()[6].attempts)
+    run[0] = CaseAttempts(run[0].case, run[0].attempts, [*run[0].attempts] * 3)
+    run[6] = CaseAttempts(run[6].case, run[6].attempts, refund_run()[6].attempts)
     down = crashed("", "ConnectionError: the order service is down", "reply", "tools", "ready")
-    run[10] = Tried(run[10].case, down.attempts)
+    run[10] = CaseAttempts(run[10].case, down.attempts)
     return with_last_pass(_nightly(run, _green_nights()), passing())
 
 
@@ -241,7 +246,9 @@ def rag():
         "Do unused days roll into next year?": [right, right],
     }
     known = {"expected_output": right.output, "relevant_refs": ["leave.md", "carry-over.md"]}
-    run = [Tried(Case(input=text, **known), attempts) for text, attempts in questions.items()]
+    run = [
+        CaseAttempts(Case(input=text, **known), attempts) for text, attempts in questions.items()
+    ]
     return report_of(run, name="handbook-rag", command="evalflow run flows/handbook.py")
 
 
@@ -272,7 +279,7 @@ def conversation():
         scores=scores,
     )
     case = Case(name="kettle", input="Ask for a refund.", expected_state=state(20))
-    return report_of([Tried(case, [attempt])], name="support")
+    return report_of([CaseAttempts(case, [attempt])], name="support")
 
 
 def stopped():
@@ -305,7 +312,7 @@ def hostile(text=HOSTILE, *, passes=False):
         fields = {"category": text, "tags": [text], "relevant_refs": [text, f"{text}?"]}
         known = {"expected_output": {text: text}, "expected_steps": [step]}
         known["metadata"] = {text: text, "expected_state": {text: {text: text}}}
-        return Tried(Case(name=f"{name}{text}", input=text, **fields, **known), attempts)
+        return CaseAttempts(Case(name=f"{name}{text}", input=text, **fields, **known), attempts)
 
     claim = Claim(text=text, verdict="contradicted", reason=text, passage=text, written=text)
     good, bad = attempt(PASS), attempt(fail(text, wrong_steps=[0], claims=[claim], **judged))
@@ -342,5 +349,5 @@ def huge(cases, *, text, scorers=3):
     attempt = AttemptResult(output=text, context=[text] * 3, steps=steps, seconds=1, scores=scores)
     known = {"input": text, "expected_output": text[::-1]}
     return report_of(
-        [Tried(Case(name=f"{n} {text[:150]}", **known), [attempt]) for n in range(cases)]
+        [CaseAttempts(Case(name=f"{n} {text[:150]}", **known), [attempt]) for n in range(cases)]
     )

@@ -6,12 +6,11 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from datetime import UTC, datetime
 from uuid import uuid4
 
-from evalflow.model.experiment import Approval, PastRun
-from evalflow.plan import Options, make_plan
-from evalflow.plan.variants import plan_comparison
-from evalflow.runner import Ending, FlowRunInfo, Run, Session
-from evalflow.runner.comparison import VariantRuns
+from evalflow.core.experiment import Approval, PastRun
+from evalflow.run import Ending, FlowRunInfo, Run, Session, make_plan
 from evalflow.store import history
+from evalflow.studies.compare.plan import plan_comparison
+from evalflow.studies.compare.runs import VariantRuns
 
 
 class DirectTasks:
@@ -79,16 +78,8 @@ class ListHistory:
         pass
 
 
-def options_of(settings):
-    names = settings.keys() & Options.__dataclass_fields__.keys()
-    options = {name: settings.pop(name) for name in names}
-    if options.get("resume") is True:
-        options["resume"] = "latest"
-    return Options(**{"overrides": settings} | options)
-
-
 class Runner:
-    """Runs evaluations against one history. Keywords are `Options`, or else override arguments."""
+    """Runs evaluations against one history. Keywords are the settings of one run."""
 
     def __init__(self):
         self.history, self.tasks = ListHistory(), DirectTasks()
@@ -105,12 +96,14 @@ class Runner:
 
         return asyncio.run(go())
 
-    def plan(self, evaluation, **settings):
-        return make_plan(evaluation, options_of(settings))
+    def plan(self, evaluation, command=None, **settings):
+        return make_plan(evaluation, settings, command=command)
 
     def compare(self, evaluation, variants, stop_early=None, **settings):
-        runs = VariantRuns(plan_comparison(evaluation, variants, options_of(settings), stop_early))
+        plan = plan_comparison(evaluation, variants, settings, stop_early)
+        return self.execute_group(VariantRuns(plan))
 
+    def execute_group(self, runs):
         async def go():
             async with AsyncExitStack() as stack, aclosing(runs.capacity):
                 sessions = {}

@@ -2,8 +2,17 @@
 
 import asyncio
 import time
+from weakref import WeakKeyDictionary
+
+import pytest
 
 from evalflow.subjects import Trace, adapt
+
+
+@pytest.fixture(autouse=True)
+def no_other_tests_tools(monkeypatch):
+    """Every `@traced` function in a process counts as one of the subject's tools."""
+    monkeypatch.setattr("evalflow.tracing.trace._watched_tools", WeakKeyDictionary())
 
 
 def call(subject, input="hi"):

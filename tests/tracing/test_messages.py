@@ -6,9 +6,9 @@ from anthropic.types import TextBlock, ToolUseBlock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalflow.model.step import Step
+from evalflow.core.step import Step
 from evalflow.subjects import steps_from_messages
-from evalflow.tracing.messages import NOT_RUN, read_calls
+from evalflow.tracing.messages import NO_RESULT, NOT_RUN, read_calls, read_turns
 from tests.support.data import DATA, needs_data
 
 A, B = {"order": "A"}, {"order": "B"}
@@ -98,11 +98,13 @@ def test_openai_responses_items():
     [
         {"role": "user", "content": "one message, not a list"},
         ["text"],
-        [{"role": "model", "parts": [{"function_call": {"name": "f"}}]}],
-        [{"role": "assistant", "content": [{"toolUse": {"name": "f"}}]}],
+        [{"role": "model", "parts": [{"text": "Done.", "function_call": {"name": "f"}}]}],
+        [{"role": "assistant", "content": [{"toolCall": {"name": "f"}}]}],
         [{"role": "assistant", "content": [{"type": "tool-refund", "input": {}}]}],
+        [{"role": "assistant", "parts": [{"type": "tool-f", "toolCallId": "1", "state": "new"}]}],
+        [{"role": "assistant", "parts": [{"type": "data-step", "data": {"name": "f"}}]}],
         [{"role": "assistant", "content": "", "toolInvocations": [{"toolName": "f"}]}],
-        [{"role": "assistant", "content": {"toolUse": {"name": "f"}}}],
+        [{"role": "assistant", "content": {"useTool": {"name": "f"}}}],
         [{"role": "tool_call", "content": "refund()"}],
         [{"type": "item_reference", "id": "fc_1"}],
         [{"role": "tool", "tool_call_id": "1", "content": "refunded"}],
@@ -173,7 +175,28 @@ def vercel(id, failed):
     ]
 
 
+def bedrock(id, failed):
+    result = {"content": [{"text": "text"}], "status": "error" if failed else "success"}
+    asked = {"toolUseId": id, "name": "refund", "input": A}
+    return [
+        {"role": "assistant", "content": [{"toolUse": asked}]},
+        {"role": "user", "content": [{"toolResult": {"toolUseId": id, **result}}]},
+    ]
+
+
+def vercel_ui(id, failed):
+    ended = {"state": "output-available", "output": "text"}
+    if failed:
+        ended = {"state": "output-error", "errorText": "text"}
+    part = {"type": "tool-refund", "toolCallId": id, "input": A, **ended}
+    return [
+        {"role": "assistant", "parts": [{"type": "step-start"}, part]},
+        {"role": "agent", "parts": [{"kind": "text", "text": "Done."}]},
+    ]
+
+
 FORMS = [anthropic, chat, responses, run_items, langchain, langchain_stored, pydantic_ai, vercel]
+FORMS += [bedrock, vercel_ui]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -250,3 +273,124 @@ def test_results_with_no_id_and_parts_stored_as_json_text():
     results = [{"role": "tool", "content": text} for text in ("one", "two")]
     steps = steps_from_messages([{"role": "assistant", "content": json.dumps(asked)}, *results])
     assert [step.output for step in steps] == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("call", "response", "unset"),
+    [
+        ("functionCall", "functionResponse", {}),
+        ("function_call", "function_response", {"inline_data": None, "thought": None}),
+    ],
+)
+def test_gemini_as_json_and_as_its_sdk_dumps_it(call, response, unset):
+    def message(role, *parts):
+        return {"role": role, "parts": [unset | part for part in parts]}
+
+    user, agent = read_turns(
+        [
+            message(None, {"text": "Refund both."}),
+            message(
+                "model",
+                {"text": "They may be lying.", "thought": True},
+                {call: {"id": "7", "name": "lookup", "args": A}, "thoughtSignature": "abc"},
+                {call: {"name": "refund", "args": B}},
+                {"executableCode": {"code": "1/0"}},
+                {"codeExecutionResult": {"outcome": "OUTCOME_FAILED", "output": "no"}},
+            ),
+            message(
+                "user",
+                {response: {"name": "refund", "response": {"error": "late"}}},
+                {response: {"name": "lookup", "response": {"paid": 5}}},
+            ),
+            message("model", {"text": "Too late."}),
+        ]
+    )
+    assert (user.content, agent.content) == ("Refund both.", "Too late.")
+    assert agent.steps == [
+        Step(name="lookup", args=A, output={"paid": 5}),
+        Step(name="refund", args=B, error='{"error":"late"}'),
+        Step(name="code_execution", args={"code": "1/0"}, error="no"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        {"type": "thinking", "thinking": "Hm.", "signature": "s"},
+        {"type": "reasoning", "text": "Hm."},
+        {"type": "reasoning", "content": "Hm."},
+        {"part_kind": "thinking", "content": "Hm."},
+        {"text": "Hm.", "thought": True},
+        {"reasoningContent": {"reasoningText": {"text": "Hm."}}},
+    ],
+)
+def test_reasoning_is_never_what_the_agent_said(thought):
+    analysis = {"role": "assistant", "channel": "analysis", "content": "Hm."}
+    [turn] = read_turns([analysis, {"role": "Agent", "content": [thought, {"text": "Yes."}]}])
+    assert (turn.role, turn.content) == ("agent", "Yes.")
+
+
+MCP_ERROR = {"content": [{"type": "text", "text": "no such order"}], "isError": True}
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        MCP_ERROR,
+        json.dumps(MCP_ERROR),
+        str(MCP_ERROR),
+        {"result": MCP_ERROR},
+        "content=[] is_error=True",
+    ],
+)
+@pytest.mark.parametrize("form", [f for f in FORMS if f is not langchain_stored])
+def test_an_mcp_error_is_a_failed_call_wherever_it_arrives(form, result):
+    messages = form("1", False)
+    for part in list(objects(messages)):
+        for key in part.keys() & {"content", "output", "value", "text"}:
+            if part[key] == "text" and (key != "text" or isinstance(result, str)):
+                part[key] = result
+            elif part[key] == [{"text": "text"}]:
+                part[key] = [{"json": result}]
+    [step] = steps_from_messages(messages)
+    assert step.error
+
+
+def test_data_about_errors_is_no_failed_call():
+    asked, answered = chat("1", False)
+    log = {"isError": False, "content": [], "lines": [{"isError": True}]}
+    [step] = steps_from_messages([asked, answered | {"content": json.dumps(log)}])
+    assert step.error is None
+
+
+@pytest.mark.parametrize("form", [f for f in FORMS if f is not vercel_ui])
+def test_a_call_with_no_result_is_made_only_in_the_last_message(form):
+    asked, claim = form("1", False)[0], {"role": "assistant", "content": "Refunded."}
+    for messages, error in (([asked], None), ([asked, claim], NO_RESULT)):
+        assert [step.error for step in steps_from_messages(messages)] == [error]
+        assert [step.error for step in read_turns(messages)[0].steps] == [error]
+
+
+def test_the_items_of_the_last_responses_reply_are_one_message():
+    (first, result), (second, _) = responses("1", False), responses("2", False)
+    assert [step.error for step in steps_from_messages([first, second])] == [None, None]
+    assert [step.error for step in steps_from_messages([first, second, result])] == [
+        None,
+        NO_RESULT,
+    ]
+
+
+def test_a_server_tool_call_has_its_own_arguments():
+    search = {"type": "web_search", "query": "q"}
+    parts = [
+        {"type": "server_tool_call", "id": "1", "name": "search", "server_tool_call": search},
+        {"type": "server_tool_call_response", "id": "1", "server_tool_call_response": {"hits": 2}},
+    ]
+    assert steps_from_messages([{"role": "assistant", "parts": parts}]) == [
+        Step(name="search", args={"query": "q"}, output={"hits": 2})
+    ]
+
+
+def test_what_is_not_understood_is_named():
+    with pytest.raises(ValueError, match="type 'teleport'"):
+        read_turns([{"role": "assistant", "content": [{"to": "x" * 99, "type": "teleport"}]}])

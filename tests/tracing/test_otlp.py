@@ -10,11 +10,11 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from pydantic import BaseModel
 from pydantic_ai import Agent
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.datasets import load_cases
 from evalflow.scorers import never_calls, under
-from evalflow.tracing import otlp
-from evalflow.tracing.otlp import load_traces
+from evalflow.tracing import exports
+from evalflow.tracing.exports import load_traces
 from tests.support.subjects import call, tools
 from tests.support.traces import Recorder, otlp_json, shop_agent
 
@@ -69,8 +69,6 @@ def test_the_same_spans_saved_in_other_ways_give_the_same_rows(night, file, tmp_
         (lambda text: text[:-40], "line 5: the last line is cut off"),
         (lambda text: text[:99] + "\n" + text, "line 1: it is not valid JSON"),
         (lambda text: text.replace('"traceId"', '"id"'), "line 1: a span is not in OTLP's form"),
-        (lambda _: '{"input": "a"}', 'OTLP JSON is {"resourceSpans"'),
-        (lambda _: '{\n "name": "a"\n}\n{\n "name": "b"\n}\n', "console exporter"),
         (lambda _: "", "no trace has a span of a model or an agent"),
     ],
 )
@@ -170,9 +168,9 @@ def test_other_conventions_under_a_web_request(file, attributes):
 def test_a_selection_makes_only_its_rows_and_is_the_same_as_from_a_list(
     night, file, evaluate, runner, monkeypatch, flag
 ):
-    rows, made, to_row = load_traces(night.write(file)), [], otlp.to_row
+    rows, made, _to_case = load_traces(night.write(file)), [], exports.to_case
     chosen = {flag: [rows[2].name] if flag == "cases" else 1}
     listed = runner.plan(evaluate(list(rows), scorers={"quick": under(60)}), **chosen)
-    monkeypatch.setattr(otlp, "to_row", lambda *args: made.append(1) or to_row(*args))
+    monkeypatch.setattr(exports, "to_case", lambda *args: made.append(1) or _to_case(*args))
     lazy = runner.plan(evaluate(lambda: rows, scorers={"quick": under(60)}), **chosen)
     assert (lazy.cases, lazy.scope, len(made)) == (listed.cases, listed.scope, 2)

@@ -15,15 +15,14 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.usage import RequestUsage
 
-from evalflow.common.errors import ConfigError
-from evalflow.model.attempt import Attempt, Reply
-from evalflow.model.case import Case
-from evalflow.model.step import Step
+from evalflow.core.attempt import Attempt, Reply
+from evalflow.core.case import Case
+from evalflow.core.errors import ConfigError
+from evalflow.core.step import Step
 from evalflow.scorers import calls
 from evalflow.subjects import traced, watch_spans
-from evalflow.tracing import otel as patches
-from evalflow.tracing.spans import read_span
-from evalflow.tracing.trace import UNFINISHED
+from evalflow.tracing import watchers as patches
+from evalflow.tracing.observed import UNFINISHED
 from tests.support.subjects import attempt, call, call_many, fail, names, tools
 
 tracer = otel.get_tracer("a library")
@@ -117,6 +116,7 @@ def test_a_provider_that_is_not_global_is_read_once_it_is_watched():
         watch_spans(tracer)
 
 
+@pytest.mark.slow
 def test_200_pydantic_ai_runs_32_at_a_time_each_have_their_own_steps():
     for n, reply in enumerate(call_many(refund_agent(), map(str, range(200)))):
         assert (tools(reply.steps), reply.usage.input_tokens) == (expected(str(n)), 30)
@@ -167,6 +167,17 @@ def test_a_span_and_a_traced_call_at_different_times_are_two_calls():
         traced(lambda: None, name="refund")()
 
     assert names(call(subject).steps) == ["refund", "refund"]
+
+
+def test_a_span_that_is_made_after_its_call_counts_once():
+    def subject(_):
+        started = time.time_ns()
+        traced(lambda: None, name="refund")()
+        tracer.start_span(
+            "late", attributes={"gen_ai.tool.name": "refund"}, start_time=started
+        ).end()
+
+    assert names(call(subject).steps) == ["refund"]
 
 
 def test_attributes_may_come_late_and_a_span_may_never_end():
@@ -293,7 +304,8 @@ TOOL = {"openinference.span.kind": "TOOL", "tool.name": "refund", "input.value":
     ],
 )
 def test_openinference_and_openllmetry_tool_spans(attributes, outcome):
-    assert read_span("span", attributes).step == Step(name="refund", args={"order": "A"}, **outcome)
+    [step] = call(one_span(attributes)).steps
+    assert step == Step(name="refund", args={"order": "A"}, seconds=step.seconds, **outcome)
 
 
 def test_two_libraries_that_record_one_call_differently_count_it_once():
@@ -312,6 +324,7 @@ def test_two_libraries_that_record_one_call_differently_count_it_once():
 
 def test_cache_writes_are_read_and_priced():
     plain = CHAT | {"gen_ai.request.model": "claude-haiku-4-5", "gen_ai.usage.input_tokens": 100}
+    plain["gen_ai.usage.output_tokens"] = 5
     written = call(one_span(plain | {"gen_ai.usage.cache_write.input_tokens": 80})).usage
     assert written.cache_write_tokens == 80
     assert written.cost > call(one_span(plain)).usage.cost
@@ -368,7 +381,7 @@ from tests.support.subjects import call, names
 tracer = trace.get_tracer("a library")
 
 def subject(name):
-    tracer.start_span(name, attributes={"gen_ai.operation.name": "execute_tool"}).end()
+    tracer.start_span(name, attributes={"gen_ai.tool.name": name}).end()
 
 assert names(call(subject, "before").steps) == ["before"]
 provider, exported = TracerProvider(), InMemorySpanExporter()

@@ -10,7 +10,6 @@ import pickle
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -19,10 +18,11 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterParentFlowRunId
 from prefect.states import Crashed
 
-from evalflow.common.errors import ConfigError, describe
+from evalflow.core.errors import ConfigError, describe
 from evalflow.engine.dask.shard import News, Shard, run_shard
-from evalflow.plan import Job
-from evalflow.runner.state import Run, StopReason
+from evalflow.run import Job
+from evalflow.run.state import Run, StopReason
+from evalflow.settings import plain
 from evalflow.store.journal import parse_entry
 
 _WORKER_WAIT = 60
@@ -58,11 +58,11 @@ class _Driver:
         from distributed import Client
         from prefect_dask.task_runners import DaskTaskRunner
 
-        where = self._run.plan.options.dask
+        where = self._run.plan.settings.dask
         assert where is not None
         with ExitStack() as stack:
-            if where.isdecimal():
-                where = stack.enter_context(_local_cluster(int(where))).scheduler_address
+            if isinstance(where, int):
+                where = stack.enter_context(_local_cluster(where)).scheduler_address
             self._client: Any = stack.enter_context(Client(where, set_as_default=False))  # type: ignore[no-untyped-call]
             self._client.wait_for_workers(1, timeout=_WORKER_WAIT)
             self._client.subscribe_topic(self._topic, self._on_event)
@@ -104,8 +104,9 @@ class _Driver:
 
     def _shards(self) -> list[Shard]:
         plan = self._run.plan
+        assert plan.load is not None
         # Each shard needs a slot of the subject's and one of every judge's.
-        limits = [plan.execution.concurrency, *(judge.concurrency for judge in plan.judges)]
+        limits = [plan.settings.concurrency, *(judge.concurrency for judge in plan.judges)]
         count = min(len(self._client.nthreads()), len(self._jobs), *limits)
         shards = []
         for index in range(count):
@@ -114,11 +115,14 @@ class _Driver:
                 Shard(
                     number=index + 1,
                     count=count,
-                    concurrency=(plan.execution.concurrency + count - 1 - index) // count,
-                    options=replace(plan.options, dask=None, resume=None, outputs={}),
+                    concurrency=(plan.settings.concurrency + count - 1 - index) // count,
+                    load=plan.load,
+                    given=plain(plan.settings.given),
+                    journal_keys={each.name: each.journal_key for each in plan.scorers},
                     keys=keys,
                     scorers=[scorer.key for scorer in plan.scorers],
                     known=[entry.model_dump_json() for entry in self._run.ledger.entries(keys)],
+                    retrial=self._run.results.retrial,
                     run_id=self._run_id,
                     topic=self._topic,
                 )

@@ -2,30 +2,47 @@
 
 import asyncio
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import aclosing
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from prefect import Flow
 from prefect.context import AsyncClientContext, FlowRunContext
 from pydantic import BaseModel
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.engine import loop
 from evalflow.engine.monitor import Monitor
 from evalflow.engine.patches import flush_senders
 from evalflow.engine.server.connection import quiet_prefect
 from evalflow.engine.tasks import PrefectTasks
-from evalflow.plan import Job, Options, make_plan
-from evalflow.runner.pipeline import Capacity, open_pipeline
-from evalflow.runner.state import Run, StopReason
+from evalflow.run import Job, make_plan
+from evalflow.run.loader import Loader
+from evalflow.run.pipeline import Capacity, open_pipeline
+from evalflow.run.state import Run, StopReason
+from evalflow.settings import Given
 from evalflow.store.journal import Entry, Journal, open_journal, parse_entry, read_journal
 from evalflow.store.runs import RunFolder
 
 _NEWS_EVERY = 0.2
+# The driver alone chooses cases, reads baselines, keeps the budget and writes reports.
+_OF_THE_DRIVER = (
+    "failed",
+    "cause",
+    "limit",
+    "sample",
+    "compare",
+    "save",
+    "budget",
+    "dask",
+    "resume",
+    "html_out",
+    "json_out",
+    "junit_out",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +52,17 @@ class Shard:
     number: int
     count: int
     concurrency: int
-    options: Options
+    load: Loader
+    given: Given
+    journal_keys: Mapping[str, str]
     keys: Sequence[str]
     """Of its jobs, in order."""
     scorers: Sequence[str]
     """Their keys, to check that the worker has the same code."""
     known: Sequence[str]
     """The journal's lines about its jobs."""
+    retrial: frozenset[str]
+    """The ids of the crashes to try again."""
     run_id: str
     topic: str
     """Of the Dask events that carry news to the driver, and of the one that says stop."""
@@ -88,10 +109,8 @@ class _ShardWork:
     """Also the run's journal: it keeps entries for the driver, and files them where it can."""
 
     def __init__(self, shard: Shard) -> None:
-        assert shard.options.load is not None
-        # The driver alone reads baselines, saves, and keeps the budget.
-        overrides = {**shard.options.overrides, "compare": None, "save": None, "budget": None}
-        plan = make_plan(shard.options.load(), replace(shard.options, overrides=overrides))
+        given = {**shard.given, **dict.fromkeys(_OF_THE_DRIVER)}
+        plan = make_plan(shard.load(), given, journal_keys=shard.journal_keys)
         jobs = {job.key: job for job in plan.jobs}
         if not jobs.keys() >= set(shard.keys) or [s.key for s in plan.scorers] != shard.scorers:
             raise ConfigError("a Dask worker has other cases or scorers than this machine.")
@@ -100,12 +119,13 @@ class _ShardWork:
         self.jobs: list[Job] = [jobs[key] for key in shard.keys]
         self.run = Run(plan)
         self.run.ledger.extend(map(parse_entry, shard.known))
+        self.run.results.retrial = shard.retrial
         self.run.begin(self)
         self._monitor: Monitor | None = None
         self._flow_run: str | None = None
         self._worked = False
         self._file: Journal | None = None
-        if folder := RunFolder.open(plan.outputs.results.location / shard.run_id):
+        if folder := RunFolder.open(plan.results.location / shard.run_id):
             # Where the folder is shared, a shard that runs again finds what it had finished.
             self.run.ledger.extend(read_journal(folder.location))
             self._file = open_journal(folder.location, shared=True)

@@ -9,16 +9,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+import httpx
 from prefect import get_client
+from prefect.client.schemas import FlowRun
 from prefect.settings import (
     PREFECT_API_URL,
     PREFECT_CLIENT_MAX_RETRIES,
     get_current_settings,
     temporary_settings,
 )
+from prefect.utilities.urls import url_for
 
-from evalflow.common.errors import ConfigError, describe
-from evalflow.common.secrets import Redactor
+from evalflow.core.errors import ConfigError, describe
+from evalflow.core.secrets import Redactor
 from evalflow.engine.patches import flush_senders, internal_log_handlers
 from evalflow.engine.server.launcher import embedded_url, is_embedded
 from evalflow.engine.server.process import home_and_database, lasting_ports
@@ -94,6 +97,25 @@ def check_lasting_server() -> None:
                 "`evalflow ui`, or unset PREFECT_API_URL to use the embedded server."
             )
         ) from None
+
+
+async def flow_run_url(flow_run: FlowRun) -> str | None:
+    """Its page in the server's current UI. `url_for` alone gives the old one, where both exist."""
+    settings = get_current_settings()
+    ui, login = settings.ui_url, settings.api.auth_string
+    if not (lasting_url() and ui):
+        return None
+    with suppress(httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError):
+        # Loading certificates is slow, and plain HTTP has no use for them.
+        async with httpx.AsyncClient(timeout=2, verify=ui.startswith("https")) as client:
+            if login:  # a proxy asks for it on every path
+                client.auth = httpx.BasicAuth(*login.get_secret_value().split(":", 1))
+            offered = (await client.get(f"{ui.rstrip('/')}/ui-settings")).json()
+        base = offered[f"{offered['default_ui']}_base_url"].strip("/")
+        # The server gives a path from its own root, which a proxy may have put under another.
+        root = ui.rstrip("/").removesuffix((offered["v1_base_url"] or "").rstrip("/"))
+        return "/".join(filter(None, [root, base, f"runs/flow-run/{flow_run.id}"]))
+    return url_for(flow_run)
 
 
 TASK_NAMES = ("attempt", "score", "ask-judge", "gate")

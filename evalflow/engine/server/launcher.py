@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from evalflow.common.errors import ConfigError
+from evalflow.core.errors import ConfigError
 from evalflow.engine.server.process import lasting_ports
 
 BATCHING = {
@@ -104,20 +104,28 @@ def become_lasting_server(port: int) -> NoReturn:
     except (OSError, OverflowError) as error:
         raise ConfigError(f"Cannot listen on port {port} ({error}); try another --port.") from None
     ServerProcess("prepare").finish()
-    # The UI calls port 4200 unless it is told otherwise.
-    settings = dict.fromkeys(
-        ["PREFECT_API_URL", "PREFECT_UI_API_URL"], f"http://127.0.0.1:{port}/api"
-    )
-    settings["PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT"] = "false"
-    os.execve(sys.executable, [*_SCRIPT, "lasting", str(port)], BATCHING | os.environ | settings)
+    # The browser calls the API where it found the UI, so any port or proxy will do.
+    defaults = BATCHING | {"PREFECT_UI_API_URL": "/api"}
+    settings = {
+        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    }
+    os.execve(sys.executable, [*_SCRIPT, "lasting", str(port)], defaults | os.environ | settings)
 
 
 _lock = threading.RLock()
 _embedded: ServerProcess | None = None
 
 
+def turn_off_telemetry() -> None:
+    """Unless the user has chosen. Call it before importing Prefect, which reads these then."""
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+
+
 def warm_up() -> None:
     """Start the embedded server now if it looks needed, so that it loads while Prefect does."""
+    turn_off_telemetry()
     if "prefect" not in sys.modules and not os.environ.get("PREFECT_API_URL"):
         home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
         if not any(lasting_ports(home)):

@@ -16,7 +16,7 @@ def patch_embedded() -> None:
 
 
 def patch_lasting() -> None:
-    _apply(flush_often, spare_the_automations, spare_the_event_feed, omit_the_banner)
+    _apply(flush_often, spare_the_automations, spare_the_event_feed)
 
 
 def _apply(*patches: Callable[[], None]) -> None:
@@ -33,14 +33,6 @@ def _function(owner: object, name: str, *parameters: str) -> Any:
     if missing := set(parameters) - inspect.signature(function).parameters.keys():
         raise AttributeError(f"{name} has no parameter {', '.join(sorted(missing))}")
     return function
-
-
-def omit_the_banner() -> None:
-    """It advises `prefect config set`, after which every run fails while this server is down."""
-    from prefect.cli import _server_utils
-
-    _function(_server_utils, "generate_welcome_blurb")
-    _server_utils.generate_welcome_blurb = lambda *_, **__: "Leave this running. Ctrl-C stops it."
 
 
 def flush_often() -> None:

@@ -52,9 +52,10 @@
   }
 
   function filter() {
-    const { q, status, category, change } = controls;
+    const { q, status, category, change, cause, slice } = controls;
     const words = q.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const marks = [status.value, change.value].filter(Boolean);
+    const groups = [cause, slice].map(({ name, value }) => value && `${name} ${value}`);
+    const marks = [status.value, change.value, ...groups].filter(Boolean);
     matching = cases.filter(
       (each) =>
         marks.every((mark) => view(each)[0].includes(mark)) &&

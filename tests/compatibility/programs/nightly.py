@@ -1,6 +1,6 @@
-"""An evaluation with a history. The cases named in broken.txt miss, which only a drop gates."""
+"""An evaluation with a history. Misses are allowed, so only a drop makes it red."""
 
-from pathlib import Path
+from outside import fault
 
 from evalflow import (
     LAST_GREEN,
@@ -16,9 +16,8 @@ from evalflow import (
 
 
 def subject(order):
-    broken = order in Path("broken.txt").read_text(encoding="utf-8").split()
     return Reply(
-        "Lost [faq]" if broken else "Refunded [faq]",
+        "Lost [faq]" if fault("wrong", order) else "Refunded [faq]",
         steps=[Step(name="refund", args={"order": order}, output="ok", seconds=0.1)],
         context=["Orders are refunded."],
         retrieved_refs=["faq"],

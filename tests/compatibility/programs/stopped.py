@@ -1,20 +1,20 @@
-"""An evaluation that a budget stops part-way. It notes each paid call in calls.txt."""
+"""An evaluation that a budget of a few dollars stops part-way."""
 
-from pathlib import Path
+import time
+
+from outside import fault, note
 
 from evalflow import Evaluation, FunctionJudge, Reply, Step, Usage, calls, faithfulness, includes
 
 
-def note(call):
-    with Path("calls.txt").open("a", encoding="utf-8") as file:
-        print(call, file=file)
-
-
 def subject(order):
-    note(f"subject {order}")
-    broken = order in Path("broken.txt").read_text(encoding="utf-8").split()
+    if fault("crash", order):
+        raise RuntimeError("The shop is closed.")
+    if fault("slow", order):
+        time.sleep(0.5)
+    note("subject", order)
     return Reply(
-        f"Order {order} is {'lost' if broken else 'refunded'}.",
+        f"Order {order} is {'lost' if fault('wrong', order) else 'refunded'}.",
         steps=[Step(name="refund", args={"order": order}, output="ok")],
         context=[f"Order {order} is refunded."],
         usage=Usage(cost=1),
@@ -22,8 +22,6 @@ def subject(order):
 
 
 def judge(state, questions):
-    for question in questions.values():
-        note(f"judge {question.scorer} {state['input']}")
     return dict.fromkeys(questions, 0.9)
 
 
@@ -31,10 +29,16 @@ evaluation = Evaluation(
     name="stopped by a release",
     subject=subject,
     data=[
-        {"input": order, "expected_output": "refunded", "expected_steps": ["refund"]}
+        {"input": order, "expected_output": "refunded", "expected_steps": ["refund"], "tags": ["t"]}
         for order in ("a", "é", "c", "d", "e", "f")
     ],
-    scorers={"says": includes(), "tools": calls(), "kind": "Kind?", "grounded": faithfulness()},
+    scorers={
+        "says": includes(),
+        "tools": calls(),
+        "kind": "Kind?",
+        "grounded": faithfulness(),
+        "short": lambda attempt: len(attempt.output) < 50,
+    },
     judge=FunctionJudge(judge, cost=0.01),
     allow={"says": {"miss": 1, "drop": 0}},
     concurrency=1,

@@ -1,12 +1,13 @@
 import io
 import pickle
+import re
 
 import pytest
 
+from evalflow.core.experiment import Fingerprints
+from evalflow.core.report import Breach, JudgeActivity
+from evalflow.core.score import Score
 from evalflow.gate import Allow, Limits
-from evalflow.model.experiment import Fingerprints
-from evalflow.model.report import JudgeActivity
-from evalflow.model.score import Score
 from evalflow.reports import EvalFailure, Report, print_summary
 from tests.support import reports
 from tests.support.reports import PASS, Terminal, crashed, fail, report_of, tried
@@ -20,7 +21,7 @@ def test_a_failed_run_says_what_broke_why_and_how_to_run_it_again():
     assert "- tools: 2 dropped, 0 allowed" in lines
     assert lines[lines.index("What failed") + 1] == "  charged twice"
     assert '    tools [broke] extra call refund(order_id="A-1040", amount=42.5)' in lines
-    assert lines[lines.index("Fixed") + 1] == "  ready: final sale"
+    assert lines[lines.index("Fixed") + 1] == "  final sale (ready)"
     assert "passed when run again" in lines[lines.index("Flaky") + 1]
     assert "Retries    2 of the subject" in lines
     assert lines[-2].endswith("/report.html")
@@ -30,7 +31,7 @@ def test_a_failed_run_says_what_broke_why_and_how_to_run_it_again():
 def test_only_scorers_over_a_limit_are_marked():
     rows = [line.split() for line in reports.failing().text().splitlines()]
     assert ["x", "tools", "10", "1", "1", "0.88", "2", "/", "any", "2", "/", "0"] in rows
-    assert ["ready", "10", "1", "1", "0.79", "1", "/", "2", "1", "/", "1"] in rows
+    assert ["ready", "10", "1", "1", "0.79", "0", "/", "2", "0", "/", "1"] in rows
 
 
 def test_a_passed_run_still_shows_its_allowed_misses():
@@ -83,11 +84,42 @@ def test_a_case_that_only_the_pass_rule_fails_is_explained(form):
     assert "though no score missed" in form(report_of([tried("a", ok=PASS)], limits=limits))
 
 
+@pytest.mark.parametrize("form", [Report.text, Report.markdown, Report.html])
+def test_the_gate_and_what_it_detects_are_stated(form):
+    said = {"gate": ["Any drop fails.", "Tone has no limit."], "sensitivity": "A fall of a tenth."}
+    shown = form(reports.passing().model_copy(update=said))
+    assert re.search("Gate.{,30}Any drop fails. Tone has no limit.", shown)
+    assert re.search("Detects.{,9}A fall of a tenth.", shown)
+
+
+def without_a_baseline(*other_breaches):
+    run = [tried("a", ok=fail("no")), tried("b", ok=PASS), crashed("c", "KeyError", "ok")]
+    breaches = [Breach(kind="no-baseline", message="approve it"), *other_breaches]
+    report = report_of(run, resume_command="evalflow run f.py --resume 1")
+    return report.model_copy(update={"exit_code": 3, "breaches": breaches})
+
+
+@pytest.mark.parametrize(
+    "form", [Report.text, Report.markdown, Report.html, lambda report: str(EvalFailure(report))]
+)
+def test_a_run_with_misses_and_no_baseline_is_approved_and_not_resumed(form):
+    command = "evalflow approve 20260301-020000-4f2a"
+    shown = form(without_a_baseline())
+    assert command in shown and "--resume" not in shown
+
+    shown = form(without_a_baseline(Breach(kind="no-verdict", message="the judge is down")))
+    assert "--resume" in shown and command not in shown
+
+
+def test_junit_calls_the_lack_of_a_baseline_a_failure_and_no_error():
+    assert '<failure message="approve it" type="no-baseline"' in without_a_baseline().junit()
+
+
 def test_identical_errors_are_told_once():
     run = [crashed(f"case {n}", "KeyError: 'id'", "one", "two") for n in range(40)]
     text = report_of(run).text()
     assert text.count("KeyError") == 1
-    assert "the subject, 40 cases: KeyError: 'id'" in text
+    assert "1  40  KeyError: 'id' at agent.py:9\n    case 0, case 1, case 2 and 37 more" in text
 
 
 def test_the_case_that_fails_the_gate_comes_before_allowed_misses():
@@ -95,7 +127,7 @@ def test_the_case_that_fails_the_gate_comes_before_allowed_misses():
     run.append(tried("the cause", soft=PASS, hard=fail("wrong")))
     text = report_of(run, limits=Limits(allow={"soft": Allow(miss=9)})).text()
     assert "What failed\n  the cause\n" in text
-    assert "and 5 more in the report" in text
+    assert "and 7 more in the report" in text
     assert text.endswith("--case 'the cause'\n")
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from evalflow.common.errors import ConfigError
-from evalflow.model.experiment import Fingerprints, Trend
-from evalflow.model.score import Score
+from evalflow.core.errors import ConfigError
+from evalflow.core.experiment import Fingerprints, Trend
+from evalflow.core.score import Score
 from evalflow.reports import print_case, print_diff, print_history
 from tests.support import reports
 from tests.support.reports import PASS, fail, printed, report_of, tried
@@ -13,7 +13,7 @@ def test_a_case_is_shown_with_every_attempt_and_its_wrong_call():
     assert shown.startswith("FAILED  charged twice\n")
     assert "tools: broke against the baseline" in shown
     assert '3. refund(order_id="A-1040", amount=42.5)  <- wrong: tools' in shown
-    assert "Attempt 4 of 4, added by confirm" in shown
+    assert "Attempt 4 of 4, added by the gate" in shown
 
 
 def test_a_case_is_shown_with_its_refs_and_the_judges_raw_reply():
@@ -82,7 +82,7 @@ def test_history_lists_runs_newest_first_then_streaks_and_flips():
     assert lines[3].split()[-2:] == ["failed", "75%"]
     assert "last green" in lines[4]
     assert "  charged twice (reply, tools): 2026-03-09 02:00 UTC, 1 run" in lines
-    assert "  final sale (ready): 5 flips; passed 3 of 9 runs" in lines
+    assert "  gift card (ready): 4 flips; passed 7 of 9 runs" in lines
 
 
 def test_an_empty_history_says_so():

@@ -1,0 +1,206 @@
+"""The command of each study."""
+
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TextIO
+
+from cyclopts import Parameter
+
+from evalflow.cli.flags import JUDGE_FLAGS, USUAL, Out, Printing, refuse_flags, setting_flags
+from evalflow.cli.run import carry_out, finish, print_dry_run
+from evalflow.core.errors import ConfigError
+from evalflow.core.names import RUN_ID
+from evalflow.engine import execute, execute_group
+from evalflow.engine.lookup import find_report
+from evalflow.reports import progress_bar
+from evalflow.run.loader import load_evaluation
+from evalflow.settings import OFFERS
+from evalflow.store.labels import DEFAULT_LABELS, LabelFile
+from evalflow.store.runs import DEFAULT_RESULTS
+from evalflow.studies.audit import print_audit, run_audit
+from evalflow.studies.calibrate.scoring import run_calibration
+from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
+from evalflow.studies.compare.report import Comparison, print_comparison
+from evalflow.studies.compare.runs import FOR_VARIANTS, VariantRuns, compare_stored_runs
+from evalflow.studies.label.page import serve_page
+from evalflow.studies.label.sample import Labelling
+from evalflow.studies.rescore import NOT_FOR_A_RESCORE, plan_rescore
+
+# The last two may come from the environment, where they are meant for other commands.
+_FOR_STORED_RUNS = ("html_out", "json_out", "results_dir", "threshold", "throttle")
+
+
+@setting_flags(FOR_VARIANTS, "a comparison of variants", variables=True)
+def compare(
+    *targets: str,
+    variants: str | None = None,
+    name: str | None = None,
+    stop_early: Annotated[bool | None, Parameter(negative="--no-stop-early")] = None,
+    flags: Printing = USUAL,
+    out: Out,
+    **given: Any,
+) -> int:
+    """Find out which variant, or which stored run, is better. Exits 3 for no verdict.
+
+    Parameters
+    ----------
+    targets
+        FILE_OR_MODULE[:NAME], which holds the evaluation and `variants`; or two or more runs.
+    variants
+        The variable that holds the variants, if it has another name.
+    name
+        The evaluation that latest and last-green refer to.
+    stop_early
+        Take the cases in a random order (see --seed), and stop calling a variant once it is beaten.
+    """
+    if len(targets) > 1:
+        if variants is not None or stop_early is not None or flags.dry_run:
+            flag = "--dry-run" if flags.dry_run else "--variants" if variants else "--stop-early"
+            raise ConfigError(f"{flag} does not apply to a comparison of stored runs.")
+        refuse_flags(given, _FOR_STORED_RUNS, "a comparison of stored runs")
+        find = partial(
+            find_report, results_dir=given.get("results_dir", DEFAULT_RESULTS), name=name
+        )
+        return _show(compare_stored_runs(targets, find, given), flags, out)
+    if (
+        not targets
+        or targets[0] in ("latest", "last-green")
+        or RUN_ID.fullmatch(Path(targets[0]).name)
+    ):
+        raise ConfigError("Give a file with `evaluation` and `variants`, or two or more runs.")
+    origin = VariantsOrigin(targets[0], variants or "variants")
+    evaluation = load_evaluation(origin.target)
+    plan = plan_comparison(evaluation, origin.variants(), given, stop_early, origin)
+    if flags.dry_run:
+        return print_dry_run(plan.dry_run(), flags.output, out)
+    with nullcontext() if flags.quiet else progress_bar() as listener:
+        runs = VariantRuns(plan, listener)
+        comparison = execute_group(runs)
+    return finish(runs.runs.values(), _show(comparison, flags, out), out)
+
+
+def _show(comparison: Comparison, flags: Printing, out: TextIO) -> int:
+    if flags.output != "text":
+        print(comparison.to_json() if flags.output == "json" else comparison.markdown(), file=out)
+    elif not flags.quiet:
+        print_comparison(comparison, out)
+    return comparison.exit_code
+
+
+@setting_flags(OFFERS.keys() - NOT_FOR_A_RESCORE, "a rescore", variables=True)
+def rescore(target: str, run: str, /, *, flags: Printing = USUAL, out: Out, **given: Any) -> int:
+    """Score a stored run's outputs with today's scorers and judge, calling no subject.
+
+    Parameters
+    ----------
+    target
+        FILE_OR_MODULE[:NAME], which holds the evaluation.
+    run
+        A run's id or a part of it, the path of its folder, latest or last-green.
+    """
+    return carry_out(plan_rescore(target, run, given), flags, out)
+
+
+def label(
+    run: str,
+    /,
+    *,
+    scorer: str | None = None,
+    sample: int = 50,
+    seed: int = 0,
+    labels: str = DEFAULT_LABELS,
+    port: int = 0,
+    no_open: bool = False,
+    name: str | None = None,
+    results_dir: str = DEFAULT_RESULTS,
+    out: Out,
+) -> None:
+    """Label a random sample of a run's outputs in the browser, to learn the true pass rate.
+
+    Parameters
+    ----------
+    run
+        A run's id or a part of it, the path of its folder, latest or last-green.
+    scorer
+        The scorer to label for. It may be left out if the run has only one.
+    sample
+        How many outputs to label; 50 by default. A larger sample goes on from a smaller one.
+    seed
+        Draws another sample.
+    labels
+        The file that holds the labels. By default, labels.jsonl.
+    port
+        The page's port on 127.0.0.1. By default, any free one.
+    no_open
+        Print the page's address, but do not open a browser.
+    name
+        The evaluation that latest and last-green refer to.
+    results_dir
+        The folder or URL that holds the runs.
+    """
+    report = find_report(run, results_dir, name)
+    labelling = Labelling(report, scorer, LabelFile.at(labels), size=sample, seed=seed)
+    serve_page(labelling, port, out, open_browser=not no_open)
+
+
+@setting_flags([*JUDGE_FLAGS, "cache", "results_dir"], "a calibration")
+def calibrate(
+    target: str,
+    /,
+    *,
+    labels: str | None = None,
+    max_error: float | None = None,
+    format: Literal["markdown", "json"] = "markdown",
+    json: bool = False,
+    out: Out,
+    **given: Any,
+) -> int:
+    """Compare the scorers with your labels, show where they differ, and suggest thresholds.
+
+    Parameters
+    ----------
+    target
+        FILE_OR_MODULE[:NAME], which holds the evaluation.
+    labels
+        A file from `evalflow label`. By default labels.jsonl, if there is one.
+    max_error
+        Fit the pass and fail bars apart, to keep disagreement under this share.
+    json
+        Short for --format json.
+    """
+    with progress_bar() as progress:
+        result = run_calibration(
+            load_evaluation(target), given, max_error, execute, progress, labels
+        )
+    as_json = json or format == "json"
+    print(result.model_dump_json(indent=2) if as_json else result.markdown(), file=out)
+    return 0
+
+
+@setting_flags([*JUDGE_FLAGS, "results_dir"], "an audit")
+def audit(
+    target: str,
+    /,
+    *,
+    format: Literal["text", "json"] = "text",
+    json: bool = False,
+    out: Out,
+    **given: Any,
+) -> int:
+    """Score stand-ins for the subject, to see whether the evaluation can fail. Exits 1 if not.
+
+    Parameters
+    ----------
+    target
+        FILE_OR_MODULE[:NAME], which holds the evaluation.
+    json
+        Short for --format json.
+    """
+    with progress_bar() as progress:
+        result = run_audit(load_evaluation(target), given, execute, progress)
+    if json or format == "json":
+        print(result.model_dump_json(indent=2), file=out)
+    else:
+        print_audit(result, out)
+    return result.exit_code

@@ -1,1 +1,0 @@
-"""Helpers that every layer uses: errors, values, secrets, fingerprints and names."""

@@ -1,1 +1,0 @@
-"""Calls user code so that it cannot block or crash the run."""

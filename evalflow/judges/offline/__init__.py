@@ -1,1 +1,0 @@
-"""The judges that need no key: `OverlapJudge` and `LocalJudge`."""

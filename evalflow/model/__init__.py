@@ -1,1 +1,0 @@
-"""The records that the other layers pass around and store."""

@@ -1,0 +1,118 @@
+"""Several runs that are carried out side by side, as the subflows of one flow."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+from evalflow.core.names import new_run_id
+from evalflow.reports import Report
+from evalflow.run.context import FlowRunInfo
+from evalflow.run.pipeline import Capacity, Scheduler, open_pipeline
+from evalflow.run.plan import Job, Plan
+from evalflow.run.session import Session
+from evalflow.run.state import Progress, ProgressListener, Run, StopReason
+from evalflow.run.work import TaskRunner
+
+
+class Conclusion(Protocol):
+    """What the flow of a group needs of its result, which is a `Record`."""
+
+    @property
+    def conclusion(self) -> str:
+        """The message of the flow's final state."""
+
+    @property
+    def exit_code(self) -> int: ...
+
+    @property
+    def stopped(self) -> str | None: ...
+
+    @property
+    def warnings(self) -> list[str]: ...
+
+    def markdown(self) -> str:
+        """The flow's artifact."""
+
+    def model_copy(self, *, update: Mapping[str, Any]) -> Self: ...
+
+
+Result = TypeVar("Result", bound=Conclusion)
+
+
+class RunGroup(ABC, Generic[Result]):
+    """Runs with the same judges, which share one budget and one limit on calls.
+
+    A subclass says what their reports mean in `conclude`, and may set the order of their jobs in
+    `schedule`. `engine.execute_group` opens a session for each run, and hands it to `work`.
+    """
+
+    kind: ClassVar[str]
+    """Such as "comparison". It ends the names of the flow and of its artifact."""
+    description: ClassVar[str]
+    """Of the artifact."""
+
+    def __init__(
+        self, name: str, plans: Mapping[str, Plan], listener: ProgressListener | None = None
+    ) -> None:
+        self.name, self._listener = name, listener
+        self.runs: dict[str, Run] = {}
+        for member, plan in plans.items():
+            beside = next(iter(self.runs.values()), None)
+            self.runs[member] = Run(plan, listener and self._show_progress, beside=beside)
+        self.first = next(iter(self.runs.values()))
+        """Stopping or interrupting it does so to them all."""
+        self.started = datetime.now(UTC)
+        self.id = new_run_id(name, self.started)
+        self.flow_run = FlowRunInfo("")
+        concurrency = min(plan.settings.concurrency for plan in plans.values())
+        self.capacity = Capacity(self.first.plan, concurrency)
+        self._run_ids: dict[str, str] = {}
+        self._all_open = asyncio.Event()
+
+    @abstractmethod
+    def conclude(self, reports: Mapping[str, Report]) -> Result:
+        """Turn the runs' reports into the result. It is called in a thread, so it may write."""
+
+    def schedule(self, member: str) -> tuple[Sequence[Job], Scheduler]:
+        """One run's jobs in order, and what decides when each may start."""
+        return list(self.runs[member].plan.jobs), Scheduler()
+
+    async def begin(self, run_ids: Mapping[str, str]) -> None:
+        """Called once every run has its folder, and before any job starts."""
+
+    async def work(self, member: str, session: Session, tasks: TaskRunner) -> None:
+        """Run one member's jobs and its gate."""
+        self._run_ids[member] = session.run_id
+        if len(self._run_ids) == len(self.runs):
+            await self.begin({name: self._run_ids[name] for name in self.runs})
+            self._all_open.set()
+
+        async def run_cases() -> None:
+            await self._all_open.wait()
+            jobs, scheduler = self.schedule(member)
+            run = self.runs[member]
+            async with open_pipeline(run, tasks, self.capacity, scheduler) as pipeline:
+                await pipeline.work(jobs)
+
+        await session.work_through(tasks, run_cases)
+
+    def abandon(self, why: str) -> None:
+        """Stop every run, including those that are waiting for one that will not open."""
+        self.first.stop(StopReason.FAULT, why)
+        self._all_open.set()
+
+    def progress(self) -> Progress:
+        """Over all the runs. Jobs that turned out not to be needed are no part of the total."""
+        each = [(run.progress, StopReason.NOT_NEEDED in run.stops) for run in self.runs.values()]
+        return Progress(
+            total=sum(one.done if cut_short else one.total for one, cut_short in each) or 1,
+            done=sum(one.done for one, _ in each),
+            missed=sum(one.missed for one, _ in each),
+        )
+
+    def _show_progress(self, *_: int) -> None:
+        if self._listener is not None:
+            progress = self.progress()
+            self._listener(progress.done, progress.total, progress.missed)

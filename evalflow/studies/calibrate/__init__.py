@@ -1,0 +1,1 @@
+"""Calibration: compares the verdicts of scorers with labels, and suggests thresholds."""

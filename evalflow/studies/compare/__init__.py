@@ -1,0 +1,1 @@
+"""Comparison: which of several subjects, or of several stored runs, does best."""

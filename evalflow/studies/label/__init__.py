@@ -1,0 +1,1 @@
+"""Labelling: a person judges a sample of outputs, which corrects a scorer's pass rate."""

@@ -1,0 +1,45 @@
+"""What a study can do with plans: give them another source, or run them side by side."""
+
+from dataclasses import replace
+
+from evalflow import Reply, Usage
+from evalflow.run import Run, make_plan
+from evalflow.run.group import RunGroup
+from evalflow.run.plan import Source
+
+CASES = [{"input": word, "expected_output": word} for word in "abc"]
+
+
+class Reports(RunGroup):
+    def conclude(self, reports):
+        return reports
+
+
+def test_a_group_shares_one_budget_and_leaves_history_alone(evaluate, runner):
+    def paid(word):
+        return Reply(word, usage=Usage(cost=1))
+
+    def group(budget):
+        given = {"budget": budget, "concurrency": 1}
+        plans = {
+            n: make_plan(evaluate(CASES, subject=paid, name=n), given, history=False) for n in "xy"
+        }
+        return runner.execute_group(Reports("both", plans)).values()
+
+    assert [report.passed for report in group(7)] == [True, True]
+    assert sum(len(report.cases) for report in group(4)) == 4
+    assert runner.history.stored == []
+
+
+def test_without_a_gate_no_miss_fails_a_run(evaluate, runner):
+    evaluation = evaluate(CASES, subject=repr, threshold=1)
+    reports = [runner.execute(Run(make_plan(evaluation, {}, gate=gate))) for gate in (True, False)]
+    assert [(report.pass_rate, report.exit_code) for report in reports] == [(0, 1), (0, 0)]
+
+
+def test_a_source_that_lacks_an_attempt_gives_no_verdict(evaluate, runner):
+    evaluation = evaluate(CASES, subject=str)
+    plan, attempt = runner.plan(evaluation), runner(evaluation).cases[0].attempts[0]
+    source = Source(stored={next(plan.jobs).key: attempt})
+    report = runner.execute(Run(replace(plan, source=source)))
+    assert (report.exit_code, report.not_run) == (3, ["b", "c"])
