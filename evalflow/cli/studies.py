@@ -23,7 +23,6 @@ from evalflow.studies.calibrate.scoring import run_calibration
 from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
 from evalflow.studies.compare.report import Comparison, print_comparison
 from evalflow.studies.compare.runs import FOR_VARIANTS, VariantRuns, compare_stored_runs
-from evalflow.studies.label.page import serve_page
 from evalflow.studies.label.sample import Labelling
 from evalflow.studies.rescore import NOT_FOR_A_RESCORE, plan_rescore
 
@@ -139,6 +138,8 @@ def label(
     results_dir
         The folder or URL that holds the runs.
     """
+    from evalflow.viewer.label import serve_page  # starlette is slow to import
+
     report = find_report(run, results_dir, name)
     labelling = Labelling(report, scorer, LabelFile.at(labels), size=sample, seed=seed)
     serve_page(labelling, port, out, open_browser=not no_open)

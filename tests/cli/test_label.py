@@ -2,7 +2,6 @@ import json
 import re
 import signal
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,12 +9,12 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-import uvicorn
 
 from evalflow import File, Reply
 from evalflow.cli import main
-from evalflow.studies.label.page import LabelPage
+from evalflow.viewer.label import LabelPage
 from tests.support.labelling import is_good, labelling, lenient, rows
+from tests.support.serving import serving
 from tests.support.shell import Shell
 
 HOSTILE = '</div><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }}"\u202e' + "W" * 300
@@ -44,13 +43,7 @@ def serve(file):
 
     def start(report, **options):
         page = stack.enter_context(LabelPage(labelling(report, file, **options)))
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        server = uvicorn.Server(uvicorn.Config(page.app(), log_config=None, lifespan="off"))
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(vars(server).update, should_exit=True, force_exit=True)
-        return f"http://127.0.0.1:{listener.getsockname()[1]}{page.home}"
+        return stack.enter_context(serving(page.routes))
 
     with ExitStack() as stack:
         yield start

@@ -1,14 +1,13 @@
 """The labelling page, which is served on this machine only."""
 
-import secrets
-import socket
-import threading
-import webbrowser
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
 
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.file import File, replace_saved_files
@@ -17,52 +16,26 @@ from evalflow.reports import text
 from evalflow.store.caches import FileStore
 from evalflow.store.location import Location
 from evalflow.studies.label.sample import Labelling
+from evalflow.viewer.server import Server
 
-if TYPE_CHECKING:
-    from starlette.requests import Request
-    from starlette.responses import Response
-    from starlette.types import ASGIApp
-
-_HOST = "127.0.0.1"
 _LONGEST_REASON = 2_000
 _LARGEST_FORM = 20 * _LONGEST_REASON
-_FILES = files("evalflow.studies.label") / "page_files"
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self' data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
+_FILES = files("evalflow.viewer") / "label_files"
 
 
 def serve_page(labelling: Labelling, port: int, out: TextIO, *, open_browser: bool) -> None:
     """Serve the page until Ctrl-C, and then print what the labels show."""
-    import uvicorn  # slow to import
-
     report = labelling.report
-    with _listen(port) as listener, suppress(KeyboardInterrupt), LabelPage(labelling) as page:
-        url = f"http://{_HOST}:{listener.getsockname()[1]}{page.home}"
+    with LabelPage(labelling) as page:
+        server = Server(page.routes, port)
         size, name = count(len(labelling.sample), "output"), text.label(labelling.scorer)
-        print(f"Label {size} of run {report.run_id} for {name} at\n\n  {url}\n", file=out)
+        print(f"Label {size} of run {report.run_id} for {name} at\n\n  {server.url}\n", file=out)
         print("Each label is saved as you give it. Stop with Ctrl-C.", file=out, flush=True)
-        if out.isatty() and open_browser:
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-        config = uvicorn.Config(
-            page.app(), log_level="error", lifespan="off", ws="none", timeout_graceful_shutdown=2
-        )
-        uvicorn.Server(config).run([listener])
+        server.run(out, open_browser=open_browser)
     lines = [f"\n{page.progress} in {labelling.file.location}."]
     if labelling.rate:
         lines.append(f"{text.label(labelling.scorer)} {labelling.summary}")
     print(text.visible("\n".join([*lines, page.problem or ""]).rstrip()), file=out)
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server((_HOST, port))
-    except (OSError, OverflowError) as error:
-        raise ConfigError(f"Cannot listen on port {port}: {error}. Choose another.") from None
 
 
 class LabelPage:
@@ -72,8 +45,6 @@ class LabelPage:
         import jinja2  # slow to import
 
         self._labelling = labelling
-        self.home = f"/{secrets.token_urlsafe(16)}/"
-        """Secret, so that other sites and other users of this machine cannot reach the page."""
         self.problem: str | None = None
         # A large report takes seconds to write, which the labeller should not wait for.
         self._publisher = ThreadPoolExecutor(1)
@@ -99,22 +70,17 @@ class LabelPage:
         labels = self._labelling.labels
         return f"{len(labels) - labels.count(None):,} of {len(labels):,} labelled"
 
-    def app(self) -> "ASGIApp":
-        from starlette.applications import Starlette
-        from starlette.middleware.trustedhost import TrustedHostMiddleware
-        from starlette.routing import Route
-
-        routes = [
-            Route(self.home, self._show),
-            Route(self.home + "{number:int}", self._show),
-            Route(self.home + "{number:int}", self._take, methods=["POST"]),
-            Route(self.home + "page.{kind}", self._asset),
-            Route(self.home + "files/{digest}", self._file),
+    @property
+    def routes(self) -> list[Route]:
+        return [
+            Route("/", self._show),
+            Route("/{number:int}", self._show),
+            Route("/{number:int}", self._take, methods=["POST"]),
+            Route("/page.{kind}", self._asset),
+            Route("/files/{digest}", self._file),
         ]
-        app = Starlette(routes=routes, exception_handlers={404: _lost})
-        return TrustedHostMiddleware(app, [_HOST, "localhost"])
 
-    async def _show(self, request: "Request") -> "Response":
+    async def _show(self, request: Request) -> Response:
         labelling, labels = self._labelling, self._labelling.labels
         first_open = labels.index(None) if None in labels else None
         position = request.path_params.get("number", 0) - 1
@@ -132,40 +98,38 @@ class LabelPage:
             problem=self.problem,
             longest_reason=_LONGEST_REASON,
         )
-        return _reply(page, media_type="text/html")
+        return Response(page, media_type="text/html")
 
-    async def _take(self, request: "Request") -> "Response":
-        if request.headers.get("origin") != f"http://{request.headers['host']}":
-            return _reply("Labels are taken only from the labelling page.", 403)
+    async def _take(self, request: Request) -> Response:
         if int(request.headers.get("content-length", _LARGEST_FORM)) >= _LARGEST_FORM:
-            return _reply(f"A reason has at most {_LONGEST_REASON:,} characters.", 413)
+            return PlainTextResponse(f"A reason has at most {_LONGEST_REASON:,} characters.", 413)
         form = dict(parse_qsl((await request.body()).decode(errors="replace")))
         number, choice = request.path_params["number"], form.get("label")
         if not 1 <= number <= len(self._labelling.sample) or choice not in ("pass", "fail", "undo"):
-            return _reply("That is not a label for an output of this sample.", 400)
+            return PlainTextResponse("That is not a label for an output of this sample.", 400)
         try:
             if choice == "undo":
                 self._labelling.undo(number - 1)
             else:
                 self._labelling.give(number - 1, choice == "pass", form.get("reason", ""))
         except (ConfigError, OSError) as error:
-            return _reply(f"Not saved: {error}\nMend that, and reload this page.", 500)
+            return PlainTextResponse(f"Not saved: {error}\nMend that, and reload this page.", 500)
         if self._publishing:
             self._publishing.cancel()  # if it is still waiting, the next one does its work
         self._publishing = self._publisher.submit(self._publish)
-        return _reply("", 303, headers={"Location": f"{self.home}{number}"})
+        return Response("", 303, headers={"Location": str(number)})
 
-    async def _asset(self, request: "Request") -> "Response":
+    async def _asset(self, request: Request) -> Response:
         kind = request.path_params["kind"]
         if (media_type := {"css": "text/css", "js": "text/javascript"}.get(kind)) is None:
-            return await _lost(request)
-        return _reply((_FILES / f"page.{kind}").read_bytes(), media_type=media_type)
+            return Response(status_code=404)
+        return Response((_FILES / f"page.{kind}").read_bytes(), media_type=media_type)
 
-    async def _file(self, request: "Request") -> "Response":
+    async def _file(self, request: Request) -> Response:
         digest = request.path_params["digest"]
         if not digest.isalnum() or (file := self._stored("file", digest)) is None:
-            return await _lost(request)
-        return _reply(file.content, media_type=file.media_type)
+            return Response(status_code=404)
+        return Response(file.content, media_type=file.media_type)
 
     def _stored(self, name: str, digest: str) -> File | None:
         results = Location.of(str(self._labelling.folder).rpartition("/")[0] or ".")
@@ -182,18 +146,3 @@ class LabelPage:
             self.problem = None
         except Exception as error:
             self.problem = f"The labels are saved, but the report is not updated: {describe(error)}"
-
-
-async def _lost(request: "Request", error: Exception | None = None) -> "Response":
-    return _reply("Open the whole address that `evalflow label` printed. It is new each time.", 404)
-
-
-def _reply(
-    content: str | bytes,
-    status: int = 200,
-    media_type: str = "text/plain",
-    headers: dict[str, str] | None = None,
-) -> "Response":
-    from starlette.responses import Response
-
-    return Response(content, status, _HEADERS | (headers or {}), media_type)

@@ -1,0 +1,1 @@
+"""The pages that `evalflow view` and `evalflow label` serve on this machine."""
