@@ -11,7 +11,7 @@ from evalflow.cli.flags import JUDGE_FLAGS, USUAL, Out, Printing, refuse_flags, 
 from evalflow.cli.run import carry_out, finish, print_dry_run
 from evalflow.core.errors import ConfigError
 from evalflow.core.names import RUN_ID
-from evalflow.engine import execute, execute_group
+from evalflow.engine import execute, execute_study
 from evalflow.engine.lookup import find_report
 from evalflow.reports import progress_bar
 from evalflow.run.loader import load_evaluation
@@ -75,7 +75,7 @@ def compare(
         return print_dry_run(plan.dry_run(), flags.output, out)
     with nullcontext() if flags.quiet else progress_bar() as listener:
         runs = VariantRuns(plan, listener)
-        comparison = execute_group(runs)
+        comparison = execute_study(runs)
     return finish(runs.runs.values(), _show(comparison, flags, out), out)
 
 

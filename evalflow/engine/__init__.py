@@ -9,10 +9,10 @@ import os
 from evalflow.engine.loop import collecting_seldom
 from evalflow.engine.server.launcher import turn_off_telemetry, warm_up
 from evalflow.reports import Report
-from evalflow.run.group import Result, RunGroup
 from evalflow.run.state import Run
+from evalflow.run.study import Result, Study
 
-__all__ = ["Run", "check_server", "execute", "execute_group", "turn_off_telemetry", "warm_up"]
+__all__ = ["Run", "check_server", "execute", "execute_study", "turn_off_telemetry", "warm_up"]
 
 
 def execute(run: Run) -> Report:
@@ -24,14 +24,14 @@ def execute(run: Run) -> Report:
         return call_flow(EvalFlowRun(run))
 
 
-def execute_group(group: RunGroup[Result]) -> Result:
-    """`execute` for a group of runs: one flow, with a subflow for each."""
+def execute_study(study: Study[Result]) -> Result:
+    """`execute` for a study: one flow, with a subflow for each run that it starts."""
     warm_up()
     with collecting_seldom():
         from evalflow.engine.flow import call_flow
-        from evalflow.engine.group import GroupFlowRun
+        from evalflow.engine.study import StudyFlowRun
 
-        return call_flow(GroupFlowRun(group))
+        return call_flow(StudyFlowRun(study))
 
 
 def check_server() -> None:

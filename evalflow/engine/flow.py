@@ -28,12 +28,12 @@ from evalflow.engine.server.connection import connected, flow_run_url
 from evalflow.engine.tasks import PrefectTasks
 from evalflow.reports import EvalFailure, Report
 from evalflow.run import FlowRunInfo, Run, Session
+from evalflow.run.state import Control
 
 # Seconds that the server may take over the flow's final state, once the report is made.
 _FINAL_STATE = 15.0
-# After Ctrl-C: seconds for the report, for the last task runs and for the final state.
+# After Ctrl-C: seconds for the report and for the final state.
 _REPORT_IN_HASTE = 30.0
-_RECORDS_IN_HASTE = 0.6
 _FINAL_STATE_IN_HASTE = 0.4
 
 # The name that the UI's form fills in, such as "Rustic-Zebra".
@@ -48,8 +48,8 @@ Result = TypeVar("Result")
 class WaitedFlowRun(ABC, Generic[Result]):
     """A flow run whose body runs on the engine's loop while a thread waits for its result."""
 
-    def __init__(self, run: Run, name: str) -> None:
-        run.plan.prepare_judges()
+    def __init__(self, run: Control, name: str) -> None:
+        run.prepare()
         self.outcome: Future[Result] = Future()
         self.run = run
         self._flow = Flow(_body, name=flow_name(name), persist_result=False, retries=0)
@@ -69,7 +69,7 @@ class WaitedFlowRun(ABC, Generic[Result]):
             result = await self._evaluate()
         except Exception as error:
             self.outcome.set_exception(error)
-            return Failed(message=storable(self.run.plan.redact(str(error))))
+            return Failed(message=storable(self.run.encoder.text(str(error))))
         self.outcome.set_result(result)
         return self.final_state(result)
 
@@ -107,27 +107,18 @@ class WaitedFlowRun(ABC, Generic[Result]):
         url = await flow_run_url(flow_run)
         return flow_run, FlowRunInfo(str(flow_run.id), is_retry=flow_run.run_count > 1, url=url)
 
-    @staticmethod
-    async def _rename(flow_run: FlowRun, name: str, client: PrefectClient) -> None:
+    async def _rename(self, flow_run: FlowRun, name: str, client: PrefectClient) -> None:
         """A name that someone typed is kept."""
         if is_generated(flow_run.name) or RUN_ID.fullmatch(flow_run.name):
             flow_run.name = name
             with suppress(Exception):
                 await client.set_flow_run_name(flow_run.id, name)
 
-    async def _settle(self, monitor: Monitor, bar: ProgressArtifact) -> None:
-        """Wait until the server has all the task runs, unless the run is interrupted."""
-
-        async def settle() -> None:
-            if not monitor.server_gone:
-                await bar.show()
-            await monitor.settle()
-
-        await self.run.until_interrupted(settle(), _RECORDS_IN_HASTE)
-
 
 class EvalFlowRun(WaitedFlowRun[Report]):
     """One run of the eval flow."""
+
+    run: Run
 
     def __init__(self, run: Run) -> None:
         super().__init__(run, run.plan.name)
@@ -155,7 +146,7 @@ class EvalFlowRun(WaitedFlowRun[Report]):
                 async with monitor.watching(bar):
                     shards = run_shards if run.plan.settings.dask else None
                     await session.work(PrefectTasks(run, monitor), shards)
-                    await self._settle(monitor, bar)
+                    await monitor.finish(bar)
                 report = await session.report()
                 if not (run.interrupted or monitor.server_gone):
                     await history.link_task_runs(run.plan, report)
@@ -191,7 +182,7 @@ def call_flow(flow_run: WaitedFlowRun[Result]) -> Result:
     if flow_run.outcome.done():
         return flow_run.outcome.result()
     raise ConfigError(
-        run.plan.redact(f"Prefect could not start the flow run: {called.exception()!r:.300}")
+        run.encoder.text(f"Prefect could not start the flow run: {called.exception()!r:.300}")
     )
 
 

@@ -20,8 +20,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from evalflow.core.values import count
 from evalflow.engine.patches import drop_unsent
-from evalflow.run import Run
-from evalflow.run.state import Progress
+from evalflow.run.state import Control, Progress
 from evalflow.run.work import StateName
 
 # At three events each, this leaves room for other runs on the same server.
@@ -29,12 +28,13 @@ MOST_OUTSTANDING = 1_000
 _STALLED_AFTER = 20.0
 _CHECK_EVERY = 2.0
 _SILENCE = 15.0
+_RECORDS_IN_HASTE = 0.6
 # Seconds of 5xx answers, as from a proxy whose server is down, until the server counts as gone.
 _FAILING = 4.0
 
 
 class Monitor:
-    def __init__(self, run: Run, client: PrefectClient, flow_run: UUID) -> None:
+    def __init__(self, run: Control, client: PrefectClient, flow_run: UUID) -> None:
         self.flow_runs = [flow_run]
         """This flow run and its subflows."""
         self.sent = 0
@@ -99,6 +99,16 @@ class Monitor:
         """Wait while too many task runs are on their way to the server."""
         async with self._counting:  # the variants of a comparison all wait for the same count
             await self._wait_until(MOST_OUTSTANDING, pause=0.2)
+
+    async def finish(self, bar: "ProgressArtifact") -> None:
+        """Show the last progress and `settle`, but only briefly if the run is interrupted."""
+
+        async def finish() -> None:
+            if not self.server_gone:
+                await bar.show()
+            await self.settle()
+
+        await self._run.until_interrupted(finish(), _RECORDS_IN_HASTE)
 
     async def settle(self) -> None:
         """Wait until the server has recorded every task run, and warn if it has not."""

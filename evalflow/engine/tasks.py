@@ -24,7 +24,8 @@ from evalflow.engine.flow_steps import observe_flow
 from evalflow.engine.loop import abort
 from evalflow.engine.monitor import Monitor
 from evalflow.engine.patches import outside_transactions, storable
-from evalflow.run import Run, Work
+from evalflow.run import Work
+from evalflow.run.state import Control
 from evalflow.subjects import Subject
 
 _LONGEST_NAME = 200
@@ -38,7 +39,7 @@ _subflow: ContextVar["_Subflow"] = ContextVar("evalflow_subflow")
 class PrefectTasks:
     """The `TaskRunner` of a real run."""
 
-    def __init__(self, run: Run, monitor: Monitor) -> None:
+    def __init__(self, run: Control, monitor: Monitor) -> None:
         self._run, self._monitor = run, monitor
         self._task = cache(_make_task)  # for one run only, since a task keeps Prefect's settings
 
@@ -129,7 +130,7 @@ class _Subflow:
     start in that context belong to it.
     """
 
-    def __init__(self, run: Run, monitor: Monitor, kind: str, scorer: str) -> None:
+    def __init__(self, run: Control, monitor: Monitor, kind: str, scorer: str) -> None:
         self.statuses: Counter[str] = Counter()
         self.opened = asyncio.Event()
         self._run, self._monitor = run, monitor
@@ -138,7 +139,7 @@ class _Subflow:
         flow = Flow(
             _subflow_body,
             name=kind,
-            flow_run_name=lambda: storable(flow_name(f"{run.plan.name} · {scorer}")),
+            flow_run_name=lambda: storable(flow_name(f"{run.name} · {scorer}")),
             description=f"evalflow's {kind} judge.",
             persist_result=False,
             retries=0,

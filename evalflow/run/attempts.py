@@ -68,6 +68,7 @@ class AttemptWork(Work):
     """Calls the subject. With no subject, it takes the output recorded in the row."""
 
     task = "attempt"
+    run: Run
 
     def __init__(self, run: Run, job: Job, subject: Subject | None, throttle: Throttle) -> None:
         # The attempt's context enforces the timeout, and leaves out the harness's time.
@@ -231,6 +232,7 @@ class ScoreWork(Work):
     """Calls a code scorer or, given a score that a judge has decided, only records it."""
 
     task = "score"
+    run: Run
 
     def __init__(
         self,

@@ -144,6 +144,7 @@ class BatchQueue(JudgeQueue):
 
 class _Send(Work):
     task = "send-batch"
+    run: Run
 
     def __init__(
         self, run: Run, api: BatchApi, entry: BatchEntry, requests: Mapping[str, Request]
@@ -171,6 +172,7 @@ class _Send(Work):
 
 class _Wait(Work):
     task = "wait-for-batch"
+    run: Run
 
     def __init__(self, run: Run, api: BatchApi, entry: BatchEntry) -> None:
         self.name = f"batch {entry.batch}" if entry.batch else "a batch that may have been sent"

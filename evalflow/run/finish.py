@@ -37,6 +37,7 @@ class GateWork(Work):
     """The report is written first, then the baseline, then history: each needs the one before."""
 
     task = "gate"
+    run: Run
 
     def __init__(self, run: Run, context: Context, finished: Sequence[CaseAttempts]) -> None:
         super().__init__(run, "gate", timeout=None, retries=0)

@@ -1,71 +1,42 @@
 """Several runs that are carried out side by side, as the subflows of one flow."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from abc import abstractmethod
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import TypeVar
 
-from evalflow.core.names import new_run_id
+from evalflow.core.errors import describe
 from evalflow.reports import Report
-from evalflow.run.context import FlowRunInfo
 from evalflow.run.pipeline import Capacity, Scheduler, open_pipeline
 from evalflow.run.plan import Job, Plan
 from evalflow.run.session import Session
 from evalflow.run.state import Progress, ProgressListener, Run, StopReason
+from evalflow.run.study import Result, Study, StudyFlow
 from evalflow.run.work import TaskRunner
 
-
-class Conclusion(Protocol):
-    """What the flow of a group needs of its result, which is a `Record`."""
-
-    @property
-    def conclusion(self) -> str:
-        """The message of the flow's final state."""
-
-    @property
-    def exit_code(self) -> int: ...
-
-    @property
-    def stopped(self) -> str | None: ...
-
-    @property
-    def warnings(self) -> list[str]: ...
-
-    def markdown(self) -> str:
-        """The flow's artifact."""
-
-    def model_copy(self, *, update: Mapping[str, Any]) -> Self: ...
+T = TypeVar("T")
 
 
-Result = TypeVar("Result", bound=Conclusion)
-
-
-class RunGroup(ABC, Generic[Result]):
+class RunGroup(Study[Result]):
     """Runs with the same judges, which share one budget and one limit on calls.
 
     A subclass says what their reports mean in `conclude`, and may set the order of their jobs in
-    `schedule`. `engine.execute_group` opens a session for each run, and hands it to `work`.
+    `schedule`.
     """
-
-    kind: ClassVar[str]
-    """Such as "comparison". It ends the names of the flow and of its artifact."""
-    description: ClassVar[str]
-    """Of the artifact."""
 
     def __init__(
         self, name: str, plans: Mapping[str, Plan], listener: ProgressListener | None = None
     ) -> None:
-        self.name, self._listener = name, listener
+        super().__init__(name, next(iter(plans.values())).redact)
+        self._listener = listener
         self.runs: dict[str, Run] = {}
         for member, plan in plans.items():
             beside = next(iter(self.runs.values()), None)
             self.runs[member] = Run(plan, listener and self._show_progress, beside=beside)
         self.first = next(iter(self.runs.values()))
-        """Stopping or interrupting it does so to them all."""
-        self.started = datetime.now(UTC)
-        self.id = new_run_id(name, self.started)
-        self.flow_run = FlowRunInfo("")
+        """Stopping it does so to them all."""
         concurrency = min(plan.settings.concurrency for plan in plans.values())
         self.capacity = Capacity(self.first.plan, concurrency)
         self._run_ids: dict[str, str] = {}
@@ -81,6 +52,29 @@ class RunGroup(ABC, Generic[Result]):
 
     async def begin(self, run_ids: Mapping[str, str]) -> None:
         """Called once every run has its folder, and before any job starts."""
+
+    def prepare(self) -> None:
+        self.first.prepare()
+
+    async def body(self, flow: StudyFlow) -> Result:
+        started: dict[str, asyncio.Task[Report]] = {}
+        async with aclosing(self.capacity):
+            try:
+                for member, run in self.runs.items():
+                    report = await self._or_abandon(flow.start(run, partial(self.work, member)))
+                    started[member] = asyncio.create_task(self._or_abandon(report))
+            finally:
+                await asyncio.gather(*started.values(), return_exceptions=True)
+            reports = {member: report.result() for member, report in started.items()}
+        await flow.settle()
+        return await asyncio.to_thread(self.conclude, reports)
+
+    async def _or_abandon(self, step: Awaitable[T]) -> T:
+        try:
+            return await step
+        except Exception as error:
+            self.abandon(f"another run could not go on: {describe(error)}")
+            raise
 
     async def work(self, member: str, session: Session, tasks: TaskRunner) -> None:
         """Run one member's jobs and its gate."""
@@ -103,7 +97,7 @@ class RunGroup(ABC, Generic[Result]):
         self.first.stop(StopReason.FAULT, why)
         self._all_open.set()
 
-    def progress(self) -> Progress:
+    def overall_progress(self) -> Progress:
         """Over all the runs. Jobs that turned out not to be needed are no part of the total."""
         each = [(run.progress, StopReason.NOT_NEEDED in run.stops) for run in self.runs.values()]
         return Progress(
@@ -114,5 +108,5 @@ class RunGroup(ABC, Generic[Result]):
 
     def _show_progress(self, *_: int) -> None:
         if self._listener is not None:
-            progress = self.progress()
+            progress = self.overall_progress()
             self._listener(progress.done, progress.total, progress.missed)

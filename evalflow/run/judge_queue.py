@@ -143,6 +143,7 @@ def _recall(cache: JudgeCache, keys: Mapping[str, str]) -> dict[str, Answer]:
 
 class _Request(Work):
     task = "ask-judge"
+    run: Run
 
     def __init__(
         self, run: Run, label: str, judge: Judge, state: State, questions: Mapping[str, Question]

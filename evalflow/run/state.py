@@ -13,6 +13,7 @@ from evalflow.core.attempt import AttemptResult
 from evalflow.core.encoder import Encoder
 from evalflow.core.errors import describe
 from evalflow.core.score import Score
+from evalflow.core.secrets import Redactor
 from evalflow.core.usage import Usage
 from evalflow.gate import CaseAttempts
 from evalflow.reports.text import visible
@@ -135,36 +136,27 @@ class JobResults:
         return self._ledger.score(entry, scorer.name, scorer.journal_key)
 
 
-class Run:
-    """One run in progress. Only `interrupt` may be called from outside its event loop.
+class Control:
+    """How a run or a study is stopped and warned.
 
-    A run that is made `beside` another shares its budget, and whatever stops one stops both.
+    Only `interrupt` may be called from outside its event loop.
     """
 
-    def __init__(
-        self, plan: Plan, listener: ProgressListener | None = None, *, beside: "Run | None" = None
-    ) -> None:
-        self.plan = plan
-        self.encoder = Encoder(plan.redact)
-        self.states = StateStore(plan.results.location, plan.redact)
-        self.ledger = Ledger()
-        self.results = JobResults(plan, self.ledger)
-        self.progress = Progress(sum(len(each.jobs) for each in plan.cases), listener=listener)
-        self.interruption: Interruption = beside.interruption if beside else Interruption()
-        self.warnings = self.encoder.texts(plan.warnings)
+    def __init__(self, name: str, redact: Redactor, progress: Progress) -> None:
+        self.name, self.progress = name, progress
+        self.encoder = Encoder(redact)
+        self.interruption = Interruption()
+        self.warnings: list[str] = []
         self.stops: dict[StopReason, str] = {}
         """Each reason why nothing more may start, with its message."""
-        self.lost: str | None = None
-        """What could not be stored. Such a run is never green."""
-        self._journal: Journal | None = None
-        self._spent = 0.0
-        self._group: list[Run] = beside._group if beside else []
-        self._group.append(self)
-        self._has_results = False
+
+    def prepare(self) -> None:
+        """Called before the flow starts. It raises `ConfigError` for a missing key or package."""
 
     @property
     def begun(self) -> bool:
-        return self._journal is not None
+        """Whether it has something to report if it is interrupted."""
+        return False
 
     @property
     def stopped(self) -> str | None:
@@ -178,17 +170,85 @@ class Run:
         return bool(self.stops) and self.stops.keys() <= asked
 
     @property
-    def budget_left(self) -> float | None:
-        """Dollars, or `None` if there is no budget."""
-        budget = self.plan.settings.budget
-        return None if budget is None else budget - sum(run._spent for run in self._group)
-
-    @property
     def interrupted(self) -> bool:
         return self.interruption.future.done()
 
     def stop(self, reason: StopReason, message: str) -> None:
         """Start nothing more. Calls in flight have been paid for, so they finish."""
+        self.stops.setdefault(reason, self.encoder.text(message))
+
+    def interrupt(self, message: str, signal: BaseException | None = None) -> None:
+        """Stop, and give up the calls in flight."""
+        self.stop(StopReason.INTERRUPTED, message)
+        self.interruption.signal = signal or self.interruption.signal
+        self.interruption.set()
+
+    async def until_interrupted(self, work: Coroutine[Any, Any, None], grace: float = 0.25) -> None:
+        """Await `work`, but no longer than `grace` seconds after an interruption.
+
+        If `work` raises, it stops, so that it can still report what it has.
+        """
+        task = asyncio.create_task(work)
+        try:
+            interruption = asyncio.wrap_future(self.interruption.future)
+            await asyncio.wait([task, interruption], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([task], timeout=grace)
+        finally:
+            task.cancel()
+        await asyncio.wait([task], timeout=0.6)
+        if task.done() and not task.cancelled() and (error := task.exception()):
+            self.stop(StopReason.FAULT, describe(error))
+
+    def warn(self, warning: str) -> None:
+        if (warning := self.encoder.text(warning)) not in self.warnings:
+            self.warnings.append(warning)
+
+    def notify(self, text: str) -> None:
+        """Tell a user who is waiting what is going on, unless they asked for quiet."""
+        if self.progress.listener is not None:
+            print(visible(self.encoder.text(text)), file=sys.stderr, flush=True)
+
+
+class Run(Control):
+    """One run in progress.
+
+    A run that is made `beside` another shares its budget, and whatever stops one stops both.
+    """
+
+    def __init__(
+        self, plan: Plan, listener: ProgressListener | None = None, *, beside: "Run | None" = None
+    ) -> None:
+        total = sum(len(each.jobs) for each in plan.cases)
+        super().__init__(plan.name, plan.redact, Progress(total, listener=listener))
+        self.plan = plan
+        self.states = StateStore(plan.results.location, plan.redact)
+        self.ledger = Ledger()
+        self.results = JobResults(plan, self.ledger)
+        if beside:
+            self.interruption = beside.interruption
+        self.warnings = self.encoder.texts(plan.warnings)
+        self.lost: str | None = None
+        """What could not be stored. Such a run is never green."""
+        self._journal: Journal | None = None
+        self._spent = 0.0
+        self._group: list[Run] = beside._group if beside else []
+        self._group.append(self)
+        self._has_results = False
+
+    def prepare(self) -> None:
+        self.plan.prepare_judges()
+
+    @property
+    def begun(self) -> bool:
+        return self._journal is not None
+
+    @property
+    def budget_left(self) -> float | None:
+        """Dollars, or `None` if there is no budget."""
+        budget = self.plan.settings.budget
+        return None if budget is None else budget - sum(run._spent for run in self._group)
+
+    def stop(self, reason: StopReason, message: str) -> None:
         message = self.encoder.text(message)
         for run in [self] if reason is StopReason.NOT_NEEDED else self._group:
             if not run._has_results:
@@ -203,38 +263,10 @@ class Run:
                 "outage. They all count, and no resume tries them again: start a new run."
             )
 
-    def interrupt(self, message: str, signal: BaseException | None = None) -> None:
-        """Stop, and give up the calls in flight."""
-        self.stop(StopReason.INTERRUPTED, message)
-        self.interruption.signal = signal or self.interruption.signal
-        self.interruption.set()
-
     async def until_interrupted(self, work: Coroutine[Any, Any, None], grace: float = 0.25) -> None:
-        """Await `work`, but no longer than `grace` seconds after an interruption.
-
-        If `work` raises, the run stops, so that it can still report what it has.
-        """
-        task = asyncio.create_task(work)
-        try:
-            interruption = asyncio.wrap_future(self.interruption.future)
-            await asyncio.wait([task, interruption], return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([task], timeout=grace)
-        finally:
-            task.cancel()
-        await asyncio.wait([task], timeout=0.6)
-        if task.done() and not task.cancelled() and (error := task.exception()):
-            self.stop(StopReason.FAULT, describe(error))
+        await super().until_interrupted(work, grace)
         for warning in await self.plan.harness.finish(in_haste=self.interrupted):
             self.warn(warning)
-
-    def warn(self, warning: str) -> None:
-        if (warning := self.encoder.text(warning)) not in self.warnings:
-            self.warnings.append(warning)
-
-    def notify(self, text: str) -> None:
-        """Tell a user who is waiting what the run is doing, unless the run is quiet."""
-        if self.progress.listener is not None:
-            print(visible(self.encoder.text(text)), file=sys.stderr, flush=True)
 
     def lose(self, what: str, error: Exception) -> None:
         """Note that a result could not be written."""

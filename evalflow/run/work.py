@@ -5,17 +5,17 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Coroutine
 from contextlib import AbstractAsyncContextManager
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from evalflow.core.calls import backoff
 from evalflow.core.errors import is_transient
-from evalflow.run.state import Run
+from evalflow.run.state import Control
 from evalflow.subjects import Subject
 
-TaskName = Literal["attempt", "score", "ask-judge", "send-batch", "wait-for-batch", "gate"]
 StateName = Literal[
     "Answered",
     "Sent",
+    "Done",
     "Passed",
     "Missed",
     "Unsure",
@@ -42,9 +42,10 @@ class Ending(NamedTuple):
 class Work(ABC):
     """One task run, over all of its tries. It holds the task's input and its result."""
 
-    task: ClassVar[TaskName]
+    task: str
+    """The task's name, such as "attempt"."""
 
-    def __init__(self, run: Run, label: str, *, timeout: float | None, retries: int) -> None:
+    def __init__(self, run: Control, label: str, *, timeout: float | None, retries: int) -> None:
         self.run = run
         self.label = label
         self.timeout = timeout

@@ -1,7 +1,7 @@
 """Studies: questions about an evaluation that take runs to answer. Each is one file or folder.
 
 A study makes plans with `make_plan`, and may change their `Source`. It carries them out with
-`engine.execute`, or side by side as a `RunGroup`, and draws its result from their reports.
+`engine.execute`, or as the subflows of a `Study`, and draws its result from their reports.
 Nothing below this package knows which study a run belongs to.
 """
 

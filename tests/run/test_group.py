@@ -1,11 +1,16 @@
 """What a study can do with plans: give them another source, or run them side by side."""
 
+import asyncio
 from dataclasses import replace
 
+import pytest
+
 from evalflow import Reply, Usage
+from evalflow.core.secrets import Redactor
 from evalflow.run import Run, make_plan
 from evalflow.run.group import RunGroup
 from evalflow.run.plan import Source
+from evalflow.run.study import Study
 
 CASES = [{"input": word, "expected_output": word} for word in "abc"]
 
@@ -24,7 +29,7 @@ def test_a_group_shares_one_budget_and_leaves_history_alone(evaluate, runner):
         plans = {
             n: make_plan(evaluate(CASES, subject=paid, name=n), given, history=False) for n in "xy"
         }
-        return runner.execute_group(Reports("both", plans)).values()
+        return runner.execute_study(Reports("both", plans)).values()
 
     assert [report.passed for report in group(7)] == [True, True]
     assert sum(len(report.cases) for report in group(4)) == 4
@@ -43,3 +48,35 @@ def test_a_source_that_lacks_an_attempt_gives_no_verdict(evaluate, runner):
     source = Source(stored={next(plan.jobs).key: attempt})
     report = runner.execute(Run(replace(plan, source=source)))
     assert (report.exit_code, report.not_run) == (3, ["b", "c"])
+
+
+class Steps(Study):
+    def __init__(self, steps):
+        super().__init__("steps", Redactor())
+        self._steps = steps
+
+    async def body(self, flow):
+        return await self._steps(self, flow)
+
+
+def test_a_run_that_starts_after_its_study_was_interrupted_calls_nothing(evaluate, runner):
+    async def steps(study, flow):
+        plan = runner.plan(evaluate(CASES, subject=str))
+        first = await flow.run(Run(plan))
+        study.interrupt("it was interrupted")
+        return first, await flow.run(Run(plan))
+
+    first, second = runner.execute_study(Steps(steps))
+    assert (first.passed, second.cases, second.stopped) == (True, [], "it was interrupted")
+
+
+def test_a_plain_task_returns_or_raises_what_its_call_did(runner):
+    async def steps(study, flow):
+        with pytest.raises(TimeoutError, match="slow took over"):
+            await flow.task("wait", "slow", lambda: asyncio.sleep(9), timeout=0.01)
+        with pytest.raises(ValueError, match="invalid literal"):
+            await flow.task("parse", "wrong", lambda: asyncio.to_thread(int, "x"))
+        return await flow.task("parse", "right", lambda: asyncio.to_thread(int, "7"))
+
+    assert runner.execute_study(Steps(steps)) == 7
+    assert [name for _, name in runner.tasks.endings] == ["TimedOut", "Errored", "Done"]

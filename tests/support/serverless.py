@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import Counter
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from uuid import uuid4
 
 from evalflow.core.experiment import Approval, PastRun
 from evalflow.run import Ending, FlowRunInfo, Run, Session, make_plan
+from evalflow.run.study import StudyFlow
 from evalflow.store import history
 from evalflow.studies.compare.plan import plan_comparison
 from evalflow.studies.compare.runs import VariantRuns
@@ -47,6 +48,29 @@ class NoSubflow:
 
     def start(self, work, group):
         group.create_task(work)
+
+
+class DirectFlow(StudyFlow):
+    def __init__(self, study, tasks, history):
+        super().__init__(study, tasks)
+        self._history = history
+
+    async def start(self, run, work=None, label=None):
+        self._study.add(run)
+        run.prepare()
+        stack = AsyncExitStack()
+        opening = Session.open(run, self._history, FlowRunInfo(str(uuid4())))
+        session = await stack.enter_async_context(opening)
+
+        async def finish():
+            async with stack:
+                await (work or Session.work)(session, self._tasks)
+                return await session.report()
+
+        return asyncio.create_task(finish())
+
+    async def settle(self):
+        pass
 
 
 class ListHistory:
@@ -101,20 +125,12 @@ class Runner:
 
     def compare(self, evaluation, variants, stop_early=None, **settings):
         plan = plan_comparison(evaluation, variants, settings, stop_early)
-        return self.execute_group(VariantRuns(plan))
+        return self.execute_study(VariantRuns(plan))
 
-    def execute_group(self, runs):
-        async def go():
-            async with AsyncExitStack() as stack, aclosing(runs.capacity):
-                sessions = {}
-                for name, run in runs.runs.items():
-                    opening = Session.open(run, self.history, FlowRunInfo(str(uuid4())))
-                    sessions[name] = await stack.enter_async_context(opening)
-                await asyncio.gather(*(runs.work(*each, self.tasks) for each in sessions.items()))
-                return {name: await session.report() for name, session in sessions.items()}
-
-        runs.first.plan.prepare_judges()
-        return runs.conclude(asyncio.run(go()))
+    def execute_study(self, study):
+        study.prepare()
+        study.flow_run = FlowRunInfo(str(uuid4()))
+        return asyncio.run(study.body(DirectFlow(study, self.tasks, self.history)))
 
     def execute(self, run):
         async def go():

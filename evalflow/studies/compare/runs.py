@@ -9,7 +9,7 @@ from typing import Any
 from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.secrets import Redactor
-from evalflow.engine import execute_group
+from evalflow.engine import execute_study
 from evalflow.gate import Gate, Limits, Reference
 from evalflow.gate.pairwise import PairwiseTests, VariantCase, shuffled, side_by_side
 from evalflow.reports import Report, progress_bar
@@ -72,10 +72,10 @@ def compare_variants(
     plan = plan_comparison(evaluation, variants, given, stop_early)
     with nullcontext() if quiet else progress_bar() as listener:
         runs = VariantRuns(plan, listener)
-        comparison = execute_group(runs)
+        comparison = execute_study(runs)
     if not quiet:
         print_comparison(comparison)
-    if (signal := runs.first.interruption.signal) is not None:
+    if (signal := runs.interruption.signal) is not None:
         raise signal
     return comparison
 
@@ -160,7 +160,7 @@ class VariantRuns(RunGroup[Comparison]):
             stopped=stopped,
         )
         losses = [run.lost for run in self.runs.values() if run.lost]
-        warnings = [*plan.warnings, *losses, *found.warnings, *self._warnings()]
+        warnings = [*plan.warnings, *losses, *found.warnings, *self._warnings(), *self.warnings]
         amended = {
             "variants": {
                 name: each.model_copy(update={"attempts": self.runs[name].results.attempts_made()})
