@@ -33,6 +33,8 @@ if TYPE_CHECKING:
         appropriate,
         ask,
     )
+    from evalflow.judges.checklist import rubric
+    from evalflow.judges.panel import Panel
     from evalflow.judges.providers.claude import ClaudeJudge
     from evalflow.judges.providers.function import FunctionJudge
     from evalflow.judges.providers.jev import JevJudge
@@ -119,6 +121,7 @@ __all__ = [
     "OpenAICompatibleJudge",
     "OpenAICompatibleUser",
     "OverlapJudge",
+    "Panel",
     "Question",
     "Reply",
     "Report",
@@ -171,6 +174,7 @@ __all__ = [
     "recall",
     "record_step",
     "relevancy",
+    "rubric",
     "steps_at_most",
     "steps_from_messages",
     "traced",
@@ -180,6 +184,8 @@ __all__ = [
 ]
 
 _MODULES = {
+    "judges.checklist": "rubric",
+    "judges.panel": "Panel",
     "core.errors": "ConfigError Transient",
     "datasets": "load_cases",
     "engine.approval": "approve",

@@ -51,13 +51,13 @@ def doctor(target: str | None = None, /, *, json: bool = False, out: Out, **give
 
 
 def _judges(target: str | None, given: Given) -> list[Judge]:
-    """Each judge that a run would use, once, with those that it escalates to."""
+    """Each judge that a run would use, once."""
     evaluation = load_evaluation(target) if target and "judge" not in given else None
     judge = evaluation.judge if evaluation else given.get("judge", "claude")
     first = [chosen_judge(judge, given.get("judge_model"), given.get("judge_url"))]
     if evaluation and isinstance(evaluation.scorers, dict):
         first += [each.judge for each in evaluation.scorers.values() if isinstance(each, Judged)]
-    judges = list(dict.fromkeys(link for each in first if each for link in each.chain()))
+    judges = list(dict.fromkeys(link for each in first if each for link in each.asked()))
     if not judges:
         raise ConfigError("There is no judge to check. Choose one with --judge.")
     for each in judges:

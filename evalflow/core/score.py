@@ -76,6 +76,8 @@ class Score(Record):
     """The judge that decided: the last one, if the question was escalated."""
     model: str | None = optional()
     escalated: bool | None = optional()
+    votes: dict[str, Status] | None = optional()
+    """If the judge is a panel: the status that each member alone would have given."""
     raw: Message[str | None] = optional()
     """The reply of a judge that could not be read."""
     wrong_steps: list[int] | None = optional()

@@ -147,7 +147,8 @@ def _miss(scorer: str, score: Score) -> _Reason:
         cause, words = _line(score.cause), _line(clue.detail or score.cause)
         return _Reason(clue.checked, cause, words, cause, _without_ids(words) * clue.splits)
     if score.cause:
-        return _Reason("named", _without_ids(_line(score.cause)), _line(score.cause))
+        kind = "judged" if score.judge else "named"
+        return _Reason(kind, _without_ids(_line(score.cause)), _line(score.cause))
     if score.skipped_by == "subject":
         skipped = f"{scorer} was skipped, though it passed in the baseline"
         return _Reason("skip", skipped, skipped)

@@ -309,6 +309,8 @@ class Judge(ABC):
     """Whether `--judge-model` can give it another model."""
     flag: ClassVar[str | None] = None
     """For a built-in judge, its name in `--judge`."""
+    members: Mapping[str, "Judge"] = {}
+    """For a `Panel`: the judges that vote, by name. They get its requests."""
     version: str | int | None = None
     code_digest: str | None = None
     """Of `users_code`, as it was when the run began. It is part of every cache key."""
@@ -470,6 +472,10 @@ class Judge(ABC):
                 raise ConfigError(f"Judges escalate in a circle: {names}. End it at one of them.")
             judges.append(following)
         return judges
+
+    def asked(self) -> "list[Judge]":
+        """Return every judge that may get a request: its chain, with a panel's members for it."""
+        return [each for link in self.chain() for each in link.members.values() or [link]]
 
     def alone(self) -> Self:
         """Return a copy that does not escalate."""

@@ -1,5 +1,6 @@
 """`grade`: builds the requests about one attempt, sends them, and escalates unsure answers."""
 
+import asyncio
 import re
 from base64 import urlsafe_b64decode
 from collections import defaultdict
@@ -11,10 +12,11 @@ from typing import Any
 
 from evalflow.core.attempt import Attempt
 from evalflow.core.file import File, live_file, replace_saved_files
-from evalflow.core.score import Score
+from evalflow.core.score import Score, Status
 from evalflow.core.values import as_text, preview, shorten, to_jsonable
 from evalflow.judges.base import Answer, Answers, Judge, JudgeError, Question, Request, State
-from evalflow.judges.scorer import Decision, Judged, decide
+from evalflow.judges.panel import majority
+from evalflow.judges.scorer import Decision, Judged
 
 Send = Callable[[Judge, State, Mapping[str, Question]], Awaitable[Answers | None]]
 """Gets a judge's answers, with whatever retries, limits and cache the caller has.
@@ -55,6 +57,7 @@ async def grade(
     Returns:
         The scores by name. Those that wait for an answer are left out, so grade again later.
     """
+    scorers = _for_case(scorers, attempt)
     scores, groups = _prepare(scorers, attempt, judge)
     for state, questions in groups:
         assert judge is not None
@@ -64,11 +67,16 @@ async def grade(
 
 def first_requests(
     scorers: Mapping[str, Judged], attempt: Attempt, judge: Judge
-) -> Iterator[Request]:
-    """The requests that `grade` would send before any escalation."""
-    for state, questions in _prepare(scorers, attempt, judge)[1]:
-        for part in _parts(judge, questions):
-            yield state, part
+) -> Iterator[tuple[Judge, Request]]:
+    """The requests that `grade` would send before any escalation, each with its judge."""
+    for state, questions in _prepare(_for_case(scorers, attempt), attempt, judge)[1]:
+        for asked in judge.members.values() or [judge]:
+            for part in _parts(asked, questions):
+                yield asked, (state, part)
+
+
+def _for_case(scorers: Mapping[str, Judged], attempt: Attempt) -> dict[str, Judged]:
+    return {name: scorer.for_case(attempt.case) for name, scorer in scorers.items()}
 
 
 def _prepare(
@@ -83,7 +91,7 @@ def _prepare(
             scores[name] = asked
             continue
         for number, question in enumerate(asked, 1):
-            key = name if question.claim is None else f"{name}#{number}"
+            key = name if question.claim is None and len(asked) == 1 else f"{name}#{number}"
             by_view[scorer.sees][key] = replace(question, scorer=name)
     groups = []
     for sees, questions in by_view.items():
@@ -108,23 +116,22 @@ async def _ask(
     verdicts: dict[str, dict[str, Decision]] = defaultdict(dict)
     for judge in chain:
         escalated = judge is not chain[0]
+        # With nobody left to hand a doubt to, the likelier answer stands.
+        bars = None if escalated and judge is chain[-1] else scorers
         try:
-            answers = await _send_in_parts(judge, state, questions, send)
+            if judge.members:
+                decided = await _poll(judge, scorers, state, questions, send)
+            else:
+                decided = await _decide(judge, bars, state, questions, send)
         except JudgeError as error:
             raw = error.raw and shorten(error.raw, _LONGEST_RAW)
             who = {"judge": judge.name, "model": judge.model, "escalated": escalated}
             return scores | _errors(questions, Score.error(str(error), raw=raw, **who))
-        if answers is None:
+        if decided is None:
             return {}
-        for key, question in questions.items():
-            bars = (
-                None if escalated and judge is chain[-1] else scorers[question.scorer].bars(judge)
-            )
-            status = decide(question, answers[key].probabilities, bars)
-            verdicts[question.scorer][key] = Decision(
-                question, answers[key], status, judge, escalated, state
-            )
-        scores = {name: scorers[name].sum_up([*own.values()]) for name, own in verdicts.items()}
+        for key, decision in decided.items():
+            verdicts[decision.question.scorer][key] = replace(decision, escalated=escalated)
+        scores = {name: _sum_up(scorers[name], [*own.values()]) for name, own in verdicts.items()}
         # An unsure claim is not worth asking again once other claims have settled the score.
         questions = {
             key: question
@@ -134,6 +141,63 @@ async def _ask(
         if not questions:
             break
     return scores
+
+
+async def _decide(
+    judge: Judge,
+    scorers: Mapping[str, Judged] | None,
+    state: State,
+    questions: Mapping[str, Question],
+    send: Send,
+) -> dict[str, Decision] | None:
+    """One judge's decisions, at the thresholds of `scorers` or else at none."""
+    if (answers := await _send_in_parts(judge, state, questions, send)) is None:
+        return None
+    decided = {}
+    for key, question in questions.items():
+        bars = scorers[question.scorer].bars(judge) if scorers else None
+        decided[key] = Decision.of(question, answers[key], judge, bars, state)
+    return decided
+
+
+async def _poll(
+    panel: Judge,
+    scorers: Mapping[str, Judged],
+    state: State,
+    questions: Mapping[str, Question],
+    send: Send,
+) -> dict[str, Decision] | None:
+    """A panel's decisions. Each member gets a request of its own."""
+
+    async def ask(member: Judge) -> Mapping[str, Decision | JudgeError] | None:
+        try:
+            return await _decide(member, scorers, state, questions, send)
+        except JudgeError as error:
+            return dict.fromkeys(questions, error)
+
+    replies = await asyncio.gather(*map(ask, panel.members.values()))
+    cast = {name: own for name, own in zip(panel.members, replies, strict=True) if own is not None}
+    if len(cast) < len(replies):
+        return None
+    decided = {}
+    for key, question in questions.items():
+        votes = {name: own[key] for name, own in cast.items()}
+        decision = Decision.of(question, majority(question, votes), panel, None, state)
+        decided[key] = replace(decision, votes=votes)
+    return decided
+
+
+def _sum_up(scorer: Judged, verdicts: Sequence[Decision]) -> Score:
+    """The score, with the status that each member would have given it if a panel decided."""
+
+    def status(member: str) -> Status:
+        own = [vote for each in verdicts if isinstance(vote := each.votes[member], Decision)]
+        return scorer.sum_up(own).status if len(own) == len(verdicts) else "error"
+
+    score, members = scorer.sum_up(verdicts), verdicts[0].votes
+    if not members or any(each.judge is not verdicts[0].judge for each in verdicts):
+        return score
+    return score.model_copy(update={"votes": {member: status(member) for member in members}})
 
 
 async def _send_in_parts(
@@ -170,7 +234,7 @@ def _state(attempt: Attempt, sees: Sequence[str], judge: Judge) -> State:
         plain |= _besides_the_output(attempt)
     shown: State = replace_saved_files(plain, partial(_file, judge))
     size = len(as_text(shown))
-    if size > LONGEST_STATE and all(link.reads_files for link in judge.chain()):
+    if size > LONGEST_STATE and all(link.reads_files for link in judge.asked()):
         size = len(as_text(Attachments().detach(shown)))  # images in base64 are not read as text
     if size > LONGEST_STATE:
         raise JudgeError(
@@ -190,7 +254,7 @@ def _besides_the_output(attempt: Attempt) -> dict[str, Any]:
 
 
 def _file(judge: Judge, name: str, digest: str) -> File:
-    if blind := next((link for link in judge.chain() if not link.reads_files), None):
+    if blind := next((link for link in judge.asked() if not link.reads_files), None):
         raise JudgeError(f"{type(blind).__name__} cannot read the file {preview(name)}")
     # Without its own name, which must change neither the answer nor the cache key.
     if (file := live_file("file", digest)) is None:

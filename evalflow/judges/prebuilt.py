@@ -13,14 +13,13 @@ from evalflow.core.values import as_text, count, preview, shorten, to_jsonable
 from evalflow.judges.base import Question, check_share
 from evalflow.judges.claims import claims_in, statements_in
 from evalflow.judges.rubrics import CORRECTNESS, FAITHFULNESS, RELEVANCY, TRAJECTORY, Rubric
-from evalflow.judges.scorer import Decision, Judged
+from evalflow.judges.scorer import Decision, Judged, deciding
 from evalflow.scorers import Check, calls
 
 MOST_CLAIMS = 200
 
 _CLAIMS_NAMED = 10
 _LONGEST_CLAIM = 200
-_BEST_FIRST = ("pass", "unsure", "fail")
 _GAP = re.compile(r"\[?(?:…|\.\.\.)\]?")
 _EMPTY = "the output is empty"
 
@@ -82,26 +81,20 @@ class Faithfulness(Graded):
         return [replace(question, claim=claim) for claim in claims]
 
     def sum_up(self, verdicts: Sequence[Decision]) -> Score:
-        ranked = sorted(verdicts, key=lambda one: (_BEST_FIRST.index(one.status), -one.chance))
-        # The last claim needed to reach `at_least` decides. Its probabilities go on the score,
-        # so calibration can tell the verdict at any other thresholds.
-        deciding = next(
-            verdict
-            for number, verdict in enumerate(ranked, 1)
-            if number / len(ranked) >= self.at_least
-        )
+        ranked = sorted(verdicts, key=lambda verdict: verdict.rank)
+        decides = deciding(verdicts, self.at_least)
         missed = [verdict for verdict in reversed(ranked) if verdict.status != "pass"]
         supported = len(ranked) - len(missed)
         lines = [f"{supported} of {count(len(ranked), 'claim')} supported"]
-        lines += map(_about_claim, missed[:_CLAIMS_NAMED] or [deciding])
+        lines += map(_about_claim, missed[:_CLAIMS_NAMED] or [decides])
         if len(missed) > _CLAIMS_NAMED:
             lines.append(f"and {len(missed) - _CLAIMS_NAMED} more")
         return Score(
-            status=deciding.status,
+            status=decides.status,
             value=supported / len(ranked),
             explanation="; ".join(lines),
             claims=_claim_records(verdicts),
-            **deciding.details() | {"escalated": any(one.escalated for one in verdicts)},
+            **decides.details() | {"escalated": any(one.escalated for one in verdicts)},
         )
 
 

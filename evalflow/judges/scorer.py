@@ -4,8 +4,10 @@ import inspect
 import json
 import os
 from abc import abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 from evalflow.core.attempt import Attempt
@@ -16,7 +18,15 @@ from evalflow.core.fingerprint import digest
 from evalflow.core.score import Score, Status
 from evalflow.core.source import is_evalflows
 from evalflow.core.values import as_text, preview, snapshot, to_jsonable
-from evalflow.judges.base import Answer, Judge, Question, State, Thresholds, check_is_judge
+from evalflow.judges.base import (
+    Answer,
+    Judge,
+    JudgeError,
+    Question,
+    State,
+    Thresholds,
+    check_is_judge,
+)
 from evalflow.scorers import Scorer
 
 Guidance = str | Callable[[Case], str | None]
@@ -42,13 +52,27 @@ class Decision:
     answer: Answer
     status: Status
     judge: Judge
-    escalated: bool
+    escalated: bool = False
     state: State = field(default_factory=dict, repr=False)
     """What the judge was shown."""
+    votes: Mapping[str, "Decision | JudgeError"] = field(default_factory=dict, repr=False)
+    """If the judge is a panel: each member's decision, or why it has none."""
+
+    @classmethod
+    def of(
+        cls, question: Question, answer: Answer, judge: Judge, bars: Thresholds | None, state: State
+    ) -> Self:
+        status = decide(question, answer.probabilities, bars)
+        return cls(question, answer, status, judge, state=state)
 
     @property
     def chance(self) -> float:
         return chance(self.question, self.answer.probabilities)
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Sorts the surest pass first, and the surest fail last."""
+        return ("pass", "unsure", "fail").index(self.status), -self.chance
 
     @property
     def option(self) -> str:
@@ -120,6 +144,14 @@ class Judged(Scorer):
         Args:
             verdict: The decision on one question.
         """
+
+    def for_case(self, case: Case) -> Self:
+        """Return the scorer as it applies to one case. Raise `ConfigError` if it cannot.
+
+        Args:
+            case: A case that this scorer runs on.
+        """
+        return self
 
     def questions(self, attempt: Attempt) -> list[Question] | Score:
         """What to ask about an attempt, or its score if that takes no judge.
@@ -193,14 +225,14 @@ class Judged(Scorer):
         Args:
             judge: The first judge that this scorer would ask.
         """
-        for link in judge.chain():
+        for link in judge.asked():
             if self.question.kind not in link.kinds:
                 asked = self.subflow or f"the question {self.question.text!r}"
                 raise ConfigError(
                     f"{type(link).__name__} judges only {' and '.join(link.kinds)}, not {asked}. "
                     "Give that scorer another judge with judge=, such as ClaudeJudge()."
                 )
-        if (self.guidance or self.examples) and not any(j.reads_guidance for j in judge.chain()):
+        if (self.guidance or self.examples) and not any(j.reads_guidance for j in judge.asked()):
             raise ConfigError(
                 f"{type(judge).__name__} follows fixed rules, so guidance= and examples= would "
                 "change nothing. Remove them, or use a judge that reads them, such as "
@@ -214,7 +246,7 @@ class Judged(Scorer):
             judge: The first judge that this scorer would ask.
             case: A case that this scorer runs on.
         """
-        blind = next((link for link in judge.chain() if not link.reads_files), None)
+        blind = next((link for link in judge.asked() if not link.reads_files), None)
         if blind and (files := files_in([getattr(case, name, None) for name in self.sees])):
             raise ConfigError(
                 f"{type(blind).__name__} cannot read the file {files[0].name!r} of case "
@@ -299,6 +331,20 @@ class Judged(Scorer):
         shown = {name: row[name] for name in names if row.get(name) is not None}
         reason = {"reason": row["reason"]} if row.get("reason") else {}
         return shown | {"output": row["output"], "label": label} | reason
+
+
+def deciding(
+    verdicts: Sequence[Decision], at_least: float, weights: Sequence[float] | None = None
+) -> Decision:
+    """Of several verdicts taken best first, the one with which `at_least` of the weight is reached.
+
+    Its status is that of them all. Its probabilities go on the score, so that calibration can tell
+    the status at any other thresholds.
+    """
+    weighed = zip(verdicts, weights or [1.0] * len(verdicts), strict=True)
+    ranked = sorted(weighed, key=lambda each: each[0].rank)
+    reached = list(accumulate(weight for _, weight in ranked))
+    return ranked[bisect_left(reached, at_least * reached[-1] * (1 - 1e-9))][0]
 
 
 def is_choice(question: Question) -> bool:

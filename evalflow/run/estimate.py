@@ -131,9 +131,9 @@ def _requests(scorers: Sequence[PlannedScorer], attempt: Attempt) -> Iterator[tu
     for group in sharing_requests(scorers):
         judge, judged = group[0].judge, {each.name: each.judged for each in group if each.judged}
         assert judge is not None
-        for state, questions in first_requests(judged, attempt, judge):
+        for asked, request in first_requests(judged, attempt, judge):
             try:
-                yield judge, (judge.estimate(state, questions) or Usage()).priced()
+                yield asked, (asked.estimate(*request) or Usage()).priced()
             except JudgeError:  # the request would not be sent
                 continue
 

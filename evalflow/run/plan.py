@@ -270,8 +270,8 @@ class Plan:
 
 
 def judges_of(scorers: Sequence[PlannedScorer]) -> list[Judge]:
-    """The scorers' judges and those that they escalate to, each once."""
-    links = (link for each in scorers if each.judge for link in each.judge.chain())
+    """The scorers' judges that may get a request, each once."""
+    links = (link for each in scorers if each.judge for link in each.judge.asked())
     return list(dict.fromkeys(links))
 
 

@@ -62,7 +62,7 @@ def _journal_key(key: str, scorer: object, judge: Judge | None) -> str:
 
     It is random if users' code could change them unseen, so that a resume scores again.
     """
-    judges = judge.chain() if judge else []
+    judges = judge.asked() if judge else []
     codes = [each.code_digest for each in judges]
     if not (is_self_contained(scorer) and all(each.reusable for each in judges)):
         return uuid4().hex[:12]
@@ -159,6 +159,8 @@ def _batching(judge: Judge, copies: dict[Judge, Judge]) -> Judge:
     for link in reversed(judge.chain()):
         twin = copies.setdefault(link, copy.copy(link))
         twin.escalate, following = following, twin
+        if link.members:
+            twin.members = {name: _batching(each, copies) for name, each in link.members.items()}
         twin.use_batches()
     return copies[judge]
 
@@ -185,8 +187,8 @@ def _judge_for(
         )
     scorer.check_judge(judge)
     for case in filter(scorer.needs_judge, cases):
-        scorer.check_files(judge, case)
-    for link in judge.chain():
+        scorer.for_case(case).check_files(judge, case)
+    for link in judge.asked():
         link.check()
         link.read_code()
     return judge

@@ -201,3 +201,18 @@ def test_a_calibration_is_never_the_latest_run(labelled, calibrate, runner, tmp_
     assert Results(Location.of(tmp_path / "results")).find("latest").manifest.name == run.name
     resumed = runner.plan(labelled, resume=True, same_subject=True).resume
     assert resumed.manifest.run_id == run.run.run_id
+
+
+def test_labels_in_a_case_file_are_compared_with_their_first_calibration(evaluate, calibrate):
+    def since(cases, **scorer):
+        polite = ask("Polite?", **scorer)
+        evaluation = evaluate(cases, scorers={"polite": polite}, judge=lenient())
+        return calibrate(evaluation).scorers["polite"].since_labelling
+
+    cases = [row | {"labels": {"polite": is_good(row["output"])}} for row in rows(32)]
+    assert since(cases) is None
+    for _ in range(2):
+        change = since(cases, guidance="An insult is never polite.")
+        assert (change.outputs, change.agreed, change.better, change.worse) == (32, 24, 8, 0)
+    cases[0]["output"] = "Thanks again."
+    assert since(cases).outputs == 31

@@ -126,7 +126,10 @@ def _calibrate(labelled: Sequence[Labelled], max_error: float | None) -> ScorerC
         since_labelling=_since_labelling(rows, now),
         suggested=None,
         override=None,
-        note="This scorer asks no judge, so it has no thresholds to fit.",
+        members={name: _agreement_of(name, fair) for name in (judge.members if judge else ())},
+        note="A panel counts votes, so it has no thresholds to fit. Each member has its own."
+        if judge
+        else "This scorer asks no judge, so it has no thresholds to fit.",
     )
     if scorer is None or now is None:
         return measured
@@ -200,6 +203,12 @@ def _held_out(
 
 def _agreement(rows: Sequence[Labelled], bars: Thresholds | None) -> Agreement:
     return _counted([(row.status(bars), row.label) for row in rows], bars)
+
+
+def _agreement_of(member: str, rows: Sequence[Labelled]) -> Agreement:
+    """One member of a panel, by itself. A score that took no judge is everyone's."""
+    votes = [((row.score.votes or {}).get(member, row.score.status), row.label) for row in rows]
+    return _counted([vote for vote in votes if vote[0] not in ("error", "skip")], None)
 
 
 def _counted(verdicts: Sequence[tuple[Status, bool]], bars: Thresholds | None) -> Agreement:

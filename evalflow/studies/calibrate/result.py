@@ -68,6 +68,8 @@ class ScorerCalibration(Record):
     """Labelled outputs that are left out, because the judge is shown their labels."""
     table: list[Agreement]
     current: Agreement
+    members: dict[str, Agreement] = Field(default_factory=dict)
+    """If the judge is a panel: each member by itself."""
     disagreeing: list[str]
     """The cases that confidently disagree at the current thresholds."""
     disagreements: list[Disagreement] = Field(default_factory=list)
@@ -122,6 +124,8 @@ def _blocks(scorer: ScorerCalibration) -> Iterator[str]:
         *(_line(scorer, line) for line in scorer.table),
         _line(scorer, scorer.current, "**now** "),
     ]
+    for name, member in scorer.members.items():
+        lines.append(_line(scorer, member, _code(name.replace("|", "/"))))
     if scorer.suggested:
         lines.append(_line(scorer, scorer.suggested, "**suggested** "))
     if scorer.held_out:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,10 @@ from evalflow.core.attempt import AttemptResult
 from evalflow.core.case import Case
 from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError, choices
+from evalflow.core.fingerprint import digest
 from evalflow.core.names import safe_name
-from evalflow.core.report import CaseResult
+from evalflow.core.report import CaseResult, RunRecord
+from evalflow.core.score import Status
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import count, preview
 from evalflow.judges import Judge
@@ -23,7 +26,7 @@ from evalflow.run.state import ProgressListener
 from evalflow.settings import EvaluationArguments, Given, Pathish, Settings, changed
 from evalflow.store.labels import DEFAULT_LABELS, Label, LabelFile, with_references
 from evalflow.store.location import Location
-from evalflow.store.runs import Results
+from evalflow.store.runs import Results, RunFolder
 from evalflow.studies import Execute, run_to_the_end
 from evalflow.studies.calibrate.fit import Labelled, calibration, check_max_error
 from evalflow.studies.calibrate.result import Calibration
@@ -79,9 +82,11 @@ def run_calibration(
         gate=False,
     )
     plan, by_job = _with_filed_outputs(plan, filed)
+    earlier = list(results.runs(plan.name))
     report = run_to_the_end(plan, execute, progress)
+    first = _first_verdicts(earlier)
     found = [
-        _labelled(scorer, job, result, attempt, by_job.get(job.key))
+        _labelled(scorer, job, result, attempt, by_job.get(job.key), first)
         for planned, result in zip(plan.cases, report.cases, strict=True)
         for job, attempt in zip(planned.jobs, result.attempts, strict=True)
         for scorer in plan.scorers
@@ -103,7 +108,7 @@ def _matched(
     labels: Sequence[Label], rows: Sequence[Case], scorers: Sequence[PlannedScorer]
 ) -> tuple[dict[str, list[Label]], list[str]]:
     """The labels that still apply, by the real name of their case, and warnings about the rest."""
-    secrets = (s for each in scorers if each.judge for j in each.judge.chain() for s in j.secrets)
+    secrets = (s for each in scorers if each.judge for j in each.judge.asked() for s in j.secrets)
     redact, names = Redactor(secrets), {each.name for each in scorers}
     cases = {name: row for row in rows for name in (safe_name(row.name, redact), row.name)}
     filed, left_out = defaultdict(list), defaultdict(list)
@@ -199,7 +204,7 @@ def _unescalated(scorers: Sequence[PlannedScorer]) -> Iterator[tuple[str, Any]]:
         if each.judged and each.judge:
             # One copy for scorers that shared a judge, so that they still share a request.
             scorer = replace(each.judged, judge=alone.setdefault(each.judge, each.judge.alone()))
-            if not each.judge.reads_guidance:
+            if not any(judge.reads_guidance for judge in alone[each.judge].asked()):
                 scorer = replace(scorer, guidance=None, examples=None)  # they are for a later judge
             yield each.name, scorer
         else:
@@ -247,20 +252,50 @@ def _without_label_for(row: Case, filed: Sequence[Label], scorers: Sequence[str]
     return _scored_by(row, {name: row.labels[name] for name in row.labels.keys() - twice}, scorers)
 
 
+def _first_verdicts(calibrations: Sequence[RunFolder]) -> dict[tuple[str, str], Status]:
+    """By scorer and `_output_key`, the verdict of the first calibration that gave one.
+
+    A label in a case file does not say what the scorer said at the time, so this stands in for it.
+    """
+    verdicts: dict[tuple[str, str], Status] = {}
+    for folder in calibrations:  # newest first, so that the oldest is kept
+        with suppress(ConfigError):  # it did not finish
+            for case in folder.report(RunRecord).cases:
+                for attempt in case.attempts:
+                    key = _output_key(case, attempt)
+                    verdicts |= {
+                        (scorer, key): score.status
+                        for scorer, score in attempt.scores.items()
+                        if score.status not in ("error", "skip")
+                    }
+    return verdicts
+
+
+def _output_key(case: CaseResult, attempt: AttemptResult) -> str:
+    return digest([case.name, case.input, case.expected_output, attempt.output])
+
+
 def _labelled(
-    each: PlannedScorer, job: Job, case: CaseResult, attempt: AttemptResult, filed: Label | None
+    each: PlannedScorer,
+    job: Job,
+    case: CaseResult,
+    attempt: AttemptResult,
+    filed: Label | None,
+    first_verdicts: Mapping[tuple[str, str], Status],
 ) -> Labelled:
     scorer = each.judged
+    first = first_verdicts.get((each.name, _output_key(case, attempt)))
     return Labelled(
         case=case.name,
         name=each.name,
-        scorer=scorer if each.judge else None,
+        # A panel counts votes, so it has no thresholds to fit.
+        scorer=scorer if each.judge and not each.judge.members else None,
         judge=each.judge,
         score=attempt.scores[each.name],
         label=job.case.labels[each.name],
         input=case.input,
         output=attempt.output,
         reason=filed.reason if filed else "",
-        earlier=filed.verdict if filed else None,
+        earlier=filed.verdict if filed else first,
         is_example=scorer is not None and scorer.has_example(case.input, attempt.output),
     )
