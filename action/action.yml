@@ -28,6 +28,8 @@ inputs:
     description: How often to try again after a transient error.
   repeats:
     description: Attempts for each case.
+  group-by:
+    description: The column that says which cases are not independent, or none.
   concurrency:
     description: Subject calls in flight.
   budget:
@@ -152,6 +154,7 @@ runs:
         INPUT_THRESHOLD: ${{ inputs.threshold }}
         INPUT_THROTTLE_MS: ${{ inputs.throttle-ms }}
         INPUT_REPEATS: ${{ inputs.repeats }}
+        INPUT_GROUP_BY: ${{ inputs.group-by }}
         INPUT_CONCURRENCY: ${{ inputs.concurrency }}
         INPUT_BUDGET: ${{ inputs.budget }}
         INPUT_CONFIRM: ${{ inputs.confirm }}

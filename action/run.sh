@@ -63,7 +63,8 @@ evaluate() {
     "--junit-out=$reports/junit.xml"
   )
   for flag in subject golden limit sample seed threshold throttle-ms repeats concurrency budget \
-    timeout retries confirm judge judge-model judge-url branch compare save results-dir resume dask; do
+    timeout retries confirm judge judge-model judge-url branch compare save results-dir resume dask \
+    group-by; do
     value=$(input "$flag")
     [[ -z $value ]] || args+=("--$flag=$value")
   done

@@ -208,6 +208,13 @@ class _SharedArguments:
     """Anything to keep with the experiment, such as a model's name or a commit."""
     repeats: Annotated[int, _whole(1, 1000), Offer("Cases", restored=True)] = 1
     """Attempts for each case. It passes only if all of them do."""
+    group_by: Annotated[
+        str | None,
+        Must("a column's name, or None", pattern=r"\S"),
+        Offer("Cases", restored=True),
+    ] = "group"
+    """The column whose value is shared by cases that are not independent, such as the questions
+    on one document. With `None` or "none", every case counts as independent."""
     concurrency: Annotated[int, _whole(1, 4096), Offer("Running")] = 4
     """How many subject calls run at once."""
     timeout: Annotated[Duration, _seconds("timeout"), Offer("Running", restored=True)] = 60
@@ -465,6 +472,8 @@ def keywords(function: str, given: Given, offered: Iterable[str]) -> dict[str, A
     for name in given:
         if name not in known:
             raise TypeError(f"{function}() takes no {name!r}. {choices(name, known, most=50)}")
+    if given.get("group_by", "") is None:  # the one setting that `None` turns off
+        given = {**given, "group_by": "none"}
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -35,7 +35,7 @@ RECORDED_FIELDS = ("turns", "messages", "state", "error", "seconds", "usage")
 """What a recorded row may say of its attempt, beside `output` and `steps`."""
 TRACE_METADATA = ("why_no_steps", "known_tools", "streamed")
 """What `load_traces` says of a row's attempt in its `metadata`, under `Attempt`'s names."""
-UNCHECKED_FIELDS = ("expected_state", *RECORDED_FIELDS)
+UNCHECKED_FIELDS = ("group", "expected_state", *RECORDED_FIELDS)
 """Fields that take any value, since a file may have a `state` or `messages` of another meaning."""
 
 
@@ -89,6 +89,14 @@ def _verdict(value: Any) -> Any:
     return _VERDICTS.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
+def group_name(value: Any) -> str | None:
+    """Any value as a group's name. 7, 7.0 and " 7" are one group, and a blank is none."""
+    if value is None or is_missing(value):
+        return None
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", encodable(as_text(value)).strip())
+    return None if text in ("", "[]") else text
+
+
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[list[Text], BeforeValidator(_listed)]
@@ -107,8 +115,10 @@ class Case(Record):
         expected_output: The right output. `None` is a value; use `has` to test for absence.
         context: The texts that the output should be based on.
         expected_steps: The tool calls to expect, as names, dicts or `Step`s. `[]` expects none.
-        category: A group, for filters and pass rules.
-        tags: More groups, for filters.
+        category: A kind of case, for filters and pass rules.
+        tags: More kinds, for filters.
+        group: What it shares with cases that tend to pass or fail with it, such as a document or
+            a session. Intervals and tests count groups. By default, `metadata["group"]`.
         must: Scorers that have to pass on this case, whatever the evaluation allows.
         skip: Scorers that neither run nor count on this case.
         labels: The right verdict by scorer name, for calibration.
@@ -145,6 +155,7 @@ class Case(Record):
     expected_steps: Steps | None = None
     category: Text | None = None
     tags: Words = Field(default_factory=list)
+    group: Annotated[str | None, BeforeValidator(group_name)] = None
     must: Words = Field(default_factory=list)
     skip: Words = Field(default_factory=list)
     labels: dict[str, Annotated[Flag, BeforeValidator(_verdict)]] = Field(default_factory=dict)
@@ -187,6 +198,8 @@ class Case(Record):
             fields["name"] = int(name)
         if "input" in fields and isinstance(name, str) and not name.strip():
             fields["name"] = _default_name(fields["input"])
+        if isinstance(metadata := fields.get("metadata"), Mapping) and "group" in metadata:
+            fields.setdefault("group", metadata["group"])
         return fields
 
     @field_validator("must_not_mention", mode="before")

@@ -117,6 +117,7 @@ class Experiment(Record):
         name: The evaluation's name.
         about: The evaluation's `about`.
         cases: By case and then by scorer, whether it passed and with what value.
+        groups: By case, its group, if it has one.
         skipped: By case, the scorers that it used to pass and that skipped it.
         missing: By case, the scorers that it used to pass, where the case or scorer is now gone.
         counts: How many cases passed, and how many each scorer checked.
@@ -131,6 +132,7 @@ class Experiment(Record):
     name: Name
     about: object = optional()
     cases: dict[Name, dict[Name, Outcome]]
+    groups: dict[Name, Name] = optional({})
     skipped: dict[Name, list[Name]] = optional({})
     missing: dict[Name, list[Name]] = optional({})
     counts: Counts | None = optional()

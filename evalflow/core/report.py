@@ -40,6 +40,7 @@ class CaseResult(Record):
     relevant_refs: list[str] = optional([])
     category: str | None = optional()
     tags: list[str] = optional([])
+    group: Name | None = optional()
     must: list[Name] = optional([])
     metadata: dict[str, Any] = optional({})
     expected_state: Any = optional()
@@ -80,7 +81,7 @@ class Slice(Record):
 
 
 Interval = tuple[float, float]
-"""A 95% interval, by case."""
+"""A 95% interval. It takes groups, or cases that have none, to be independent."""
 
 
 class Estimate(Record):
@@ -246,6 +247,8 @@ class Verdict(Record):
     """0 passed, 1 failed, 3 no verdict on quality."""
     pass_rate: float
     interval: Interval | None
+    groups: int | None = optional()
+    """How many groups the scored cases are in, if any of them share one."""
     threshold: float | None
     violations: list[str]
     breaches: list[Breach]

@@ -32,6 +32,7 @@ def experiment_of(name: str, about: object, verdict: Verdict, gate: Gate) -> Exp
         name=name,
         about=about,
         cases=cases,
+        groups={case.name: case.group for case in verdict.cases if case.group},
         counts=counts_of(verdict.cases).model_copy(update={"rule": rule}),
         causes=cause_digests(verdict.cases),
         metrics=metrics,
@@ -185,7 +186,8 @@ def merge_part(old: Experiment, part: Experiment) -> Experiment:
     metrics = part.metrics | old.metrics  # a part's are of some cases only
     kept = {"cases": cases, "counts": old.counts, "metrics": metrics, "traffic": None}
     causes = sorted({*old.causes, *part.causes})
-    both = part.model_copy(update={**kept, "causes": causes, "fingerprints": fingerprints})
+    merged = {"causes": causes, "fingerprints": fingerprints, "groups": old.groups | part.groups}
+    both = part.model_copy(update={**kept, **merged})
     both = merge_baseline(old, both, [*cases, *old.skipped, *part.skipped])
     return both.model_copy(update={"traffic": old.traffic})
 

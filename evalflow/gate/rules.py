@@ -113,6 +113,7 @@ class RunResults:
             relevant_refs=case.relevant_refs,
             category=case.category,
             tags=case.tags,
+            group=case.group,
             must=case.must,
         )
         return result, fault

@@ -1,11 +1,45 @@
-"""The arithmetic behind the gate. Every test here is exact and one-sided."""
+"""The arithmetic behind the gate. Every p-value here is one-sided.
+
+Cases of one group are not independent. A function that takes `Groups` allows for that, and gives
+the usual result when each case is alone in its group.
+"""
 
 from collections.abc import Iterable, Sequence
-from math import comb, exp, hypot, lgamma, log, sqrt
-from typing import NamedTuple
+from itertools import chain
+from math import comb, exp, expm1, fsum, hypot, lgamma, log, sqrt
+from statistics import NormalDist, fmean
+from typing import NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+Groups = Sequence[Sequence[float]]
+"""One number for each case, in a list for each group."""
 
 _Z_95 = 1.959964
 _NEGLIGIBLE = 1e-18
+_MOST_FLIPPED, _FLIP_STEPS = 100, 60
+_NORMAL = NormalDist()
+
+
+class InGroup(Protocol):
+    """A `Case` or a `CaseResult`."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def group(self) -> str | None: ...
+
+
+def group_of(case: InGroup) -> str:
+    """A case with no group is in the one that has its own name."""
+    return case.group or case.name
+
+
+def by_group(values: Iterable[tuple[str, T]]) -> list[list[T]]:
+    """Gather `(group, value)` pairs into a list for each group."""
+    groups: dict[str, list[T]] = {}
+    for group, value in values:
+        groups.setdefault(group, []).append(value)
+    return list(groups.values())
 
 
 class Tally(NamedTuple):
@@ -43,14 +77,98 @@ def binomial_at_most(hits: int, trials: int, chance: float) -> float:
     )
 
 
-def wilson(passes: float, total: int) -> tuple[float, float] | None:
-    """The 95% Wilson interval of a share."""
+def wilson(passes: float, total: float, z: float = _Z_95) -> tuple[float, float] | None:
+    """The 95% Wilson interval of a share of independent cases."""
     if total == 0:
         return None
-    share, spread = passes / total, _Z_95**2 / total
+    share, spread = passes / total, z**2 / total
     centre = (share + spread / 2) / (1 + spread)
     half = sqrt(spread * (share * (1 - share) + spread / 4)) / (1 + spread)
     return max(0.0, min(centre - half, share)), min(1.0, max(centre + half, share))
+
+
+def student(z: float, freedom: float) -> float:
+    """The value of Student's t that is as unlikely as `z` (Wallace's approximation)."""
+    return sqrt(
+        freedom * expm1(min(700, (z * (8 * freedom + 3) / (8 * freedom + 1)) ** 2 / freedom))
+    )
+
+
+def group_size(sizes: Sequence[int]) -> float:
+    """The size of the group that a case is in, on average."""
+    return sum(size**2 for size in sizes) / sum(sizes) if any(sizes) else 1.0
+
+
+def design_effect(groups: Groups, z: float = _Z_95) -> float:
+    """How many of these cases are worth one independent case. Their values span about 1.
+
+    It errs towards a whole group where there are few groups, or few cases that differ.
+    """
+    size, cases = group_size(list(map(len, groups))), list(chain(*groups))
+    if size == 1 or (number := len(cases) / size) < 2:
+        return size
+    mean = fmean(cases)
+    together = _squares(groups, mean) * number / (number - 1)
+    apart = fsum((value - mean) ** 2 for value in cases)
+    effect = (together + size) / (apart + 1) * (student(z, number - 1) / z) ** 2
+    return min(size, max(1.0, effect))
+
+
+def _squares(groups: Groups, mean: float) -> float:
+    return fsum((fsum(group) - mean * len(group)) ** 2 for group in groups)
+
+
+def share_interval(groups: Groups, z: float = _Z_95) -> tuple[float, float] | None:
+    """The 95% interval of the mean of results from 0 to 1, such as a pass rate."""
+    effect = design_effect(groups, z)
+    return wilson(fsum(chain(*groups)) / effect, sum(map(len, groups)) / effect, z)
+
+
+def difference_interval(groups: Groups, z: float = _Z_95) -> tuple[float, float]:
+    """The 95% interval of the mean of paired differences from -1 to 1 (Bonett and Price)."""
+    effect, cases = design_effect(groups, z), list(chain(*groups))
+    size = len(cases) / effect + 2  # with one more case at each end
+    mean = fsum(cases) / effect / size
+    square = (fsum(value**2 for value in cases) / effect + 2) / size
+    half = z * sqrt((square - mean**2) / size)
+    return max(-1.0, mean - half), min(1.0, mean + half)
+
+
+def mean_interval(groups: Groups, z: float = _Z_95) -> tuple[float, float] | None:
+    """The 95% interval of the mean of any numbers. `None` for fewer than two groups."""
+    if len(groups) < 2:
+        return None
+    cases = list(chain(*groups))
+    mean, number = fmean(cases), len(cases) / group_size(list(map(len, groups)))
+    squares = max(_squares(groups, mean), fsum((value - mean) ** 2 for value in cases))
+    error = sqrt(squares * number / (number - 1)) / len(cases)
+    half = student(z, max(1, number - 1)) * error
+    return mean - half, mean + half
+
+
+def sign_flip_p(sums: Iterable[float]) -> float:
+    """The chance of so large a total, if each group's summed difference could have either sign.
+
+    With differences of 1 and -1, this is the sign test. Double the smaller side's for two sides.
+    """
+    moved = [each for each in sums if abs(each) > 1e-12]
+    sizes = {abs(each) for each in moved}
+    if len(sizes) <= 1:
+        return min(1.0, binomial_at_most(sum(each < 0 for each in moved), len(moved), 0.5))
+    if len(moved) > _MOST_FLIPPED:
+        return _NORMAL.cdf((min(sizes) - fsum(moved)) / hypot(*moved))
+    # Sizes are rounded to whole steps. That does not depend on the signs, so the test stays exact.
+    step = (
+        1
+        if all(size % 1 == 0 and size <= _FLIP_STEPS for size in sizes)
+        else max(sizes) / _FLIP_STEPS
+    )
+    chances, observed = [1.0], 0
+    for each in moved:
+        padding = [0.0] * max(1, round(abs(each) / step))
+        chances = [(a + b) / 2 for a, b in zip(chances + padding, padding + chances, strict=True)]
+        observed += len(padding) * (each > 0)
+    return min(1.0, fsum(chances[observed:]))
 
 
 def paired_interval(fixed: int, broke: int, cases: int, z: float = _Z_95) -> tuple[float, float]:

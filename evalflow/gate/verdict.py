@@ -11,7 +11,7 @@ from evalflow.gate.baseline import Reference
 from evalflow.gate.checks import Checks
 from evalflow.gate.limits import Limits
 from evalflow.gate.rules import Findings, Reruns, RunResults, with_escapes_failed
-from evalflow.gate.statistics import wilson
+from evalflow.gate.statistics import by_group, group_of, share_interval
 from evalflow.gate.wording import in_sentences
 
 RULES = (new_cases.RULE, confirm.RULE, metrics.RULE)
@@ -95,6 +95,7 @@ class Gate:
         results, found, reference = checks.results, checks.found, self.reference
         cases, scored = results.cases, results.scored
         passes = sum(case.passed for case in scored)
+        groups = by_group((group_of(case), case.passed) for case in scored)
         names, known = {case.name for case in cases}, reference.known_cases
         planned = [(tried.case, len(tried.attempts)) for tried in results.run]
         has_baseline = reference.baseline is not None
@@ -102,7 +103,8 @@ class Gate:
             passed=not breaches,
             exit_code=exit_code,
             pass_rate=passes / len(scored) if scored else 0.0,
-            interval=wilson(passes, len(scored)),
+            interval=share_interval(groups),
+            groups=len(groups) if len(groups) < len(scored) else None,
             threshold=self.limits.threshold,
             violations=[breach.message for breach in breaches],
             breaches=breaches,

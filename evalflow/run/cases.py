@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from hashlib import sha256
 from itertools import islice
 
-from evalflow.core.case import UNCHECKED_FIELDS, Case
+from evalflow.core.case import UNCHECKED_FIELDS, Case, group_name
 from evalflow.core.errors import ConfigError, choices
-from evalflow.core.fingerprint import data_fingerprint
+from evalflow.core.fingerprint import data_fingerprint, digest
 from evalflow.core.names import safe_name, untagged
 from evalflow.core.secrets import Redactor
-from evalflow.core.values import as_text, count, preview
+from evalflow.core.values import as_text, count, preview, shorten
 from evalflow.datasets import to_cases
-from evalflow.datasets.columns import as_recording, columns_read_as_fields
+from evalflow.datasets.columns import as_recording, bare_name, columns_read_as_fields
 from evalflow.datasets.loader import fetch
 from evalflow.run.failed import Failures
 from evalflow.run.plan import Job, PlannedCase
@@ -21,6 +21,7 @@ from evalflow.subjects.recordings import is_recorded
 from evalflow.tracing.exports import Traces
 
 MOST_ATTEMPTS = 1_000_000
+_LONGEST_GROUP = 200
 
 
 # These say how a case is used or what once happened, not what is asked and expected.
@@ -40,7 +41,24 @@ def read_and_count(settings: Settings) -> tuple[list[Case], int]:
     else:
         rows = to_cases(data)
         total = len({row.name for row in rows})
-    return rows if settings.subject is not None else list(map(as_recording, rows)), total
+    rows = rows if settings.subject is not None else list(map(as_recording, rows))
+    return _grouped(rows, settings.group_by), total
+
+
+def _grouped(rows: list[Case], column: str | None) -> list[Case]:
+    """The rows, with `group` taken from the column that `group_by` names."""
+    if column == "group":
+        return rows
+    values: list[object] = [None] * len(rows)
+    if column is not None and column.lower() != "none":
+        cells = [{**{k: v for k, v in row if row.has(k)}, **row.metadata} for row in rows]
+        known = {str(key) for each in cells for key in each} - {"metadata"}
+        alike = sorted(key for key in known if bare_name(key) == bare_name(column))
+        if not alike:
+            raise ConfigError(f"group_by: no case has {column!r}. {choices(column, known)}")
+        values = [each.get(column if column in alike else alike[0]) for each in cells]
+    pairs = zip(rows, map(group_name, values), strict=True)
+    return [row.model_copy(update={"group": group}) for row, group in pairs]
 
 
 def _traces_to_select_from(traces: Traces, settings: Settings) -> Sequence[Case]:
@@ -66,20 +84,29 @@ def plan_cases(
         )
     if recorded:
         _check_recorded(rows, repeats)
-    groups: dict[str, list[Case]] = {}
+    by_name: dict[str, list[Case]] = {}
     for row in rows:
-        groups.setdefault(row.name, []).append(row)
+        by_name.setdefault(row.name, []).append(row)
     planned: dict[str, PlannedCase] = {}
-    for written, group in groups.items():
+    for written, named in by_name.items():
         if (redacted := redact(written)) in planned:
             raise ConfigError(
                 f"Without their secrets, two cases are named {redacted!r}. Name them."
             )
-        if (name := safe_name(written, redact)) != written:
-            group = [row.model_copy(update={"name": name}) for row in group]
-        attempts = sorted(group, key=lambda row: row.attempt or 0) if recorded else group[:1]
+        name, group = safe_name(written, redact), _safe_group(named[0].group, redact)
+        if (name, group) != (written, named[0].group):
+            named = [row.model_copy(update={"name": name, "group": group}) for row in named]
+        attempts = sorted(named, key=lambda row: row.attempt or 0) if recorded else named[:1]
         planned[redacted] = PlannedCase(attempts[0], jobs_for(attempts * repeats))
     return list(planned.values())
+
+
+def _safe_group(group: str | None, redact: Redactor) -> str | None:
+    """With no secret, and short even if it is a whole document."""
+    safe = group and safe_name(group, redact)
+    return (
+        f"{shorten(safe, 60)} #{digest(safe)[:8]}" if safe and len(safe) > _LONGEST_GROUP else safe
+    )
 
 
 def jobs_for(rows: Sequence[Case]) -> tuple[Job, ...]:
@@ -110,8 +137,8 @@ def _stated(case: Case) -> dict[str, object]:
     stated = {name: value for name, value in case if case.has(name) or name == "metadata"}
     metadata, from_columns = dict(case.metadata), columns_read_as_fields(case)
     for field in UNCHECKED_FIELDS:
-        if field in from_columns:
-            del stated[field]
+        if field in from_columns or field == "group":  # regrouping a case does not edit it
+            stated.pop(field, None)
         elif field in stated and field not in metadata:
             metadata[field] = stated.pop(field)
     stated |= {"name": untagged(case.name), "metadata": metadata}

@@ -266,7 +266,8 @@ def _report_fields(
             status = "pass" if outcome.passed else "error" if outcome.error else "fail"
             fields = {"status": status, "explanation": "" if outcome.passed else _NO_REASON}
             scores[scorer] = Score(value=outcome.value, **fields | misses.get(scorer, {}))
-        run.append(CaseAttempts(Case(name=name, input=None), [AttemptResult(scores=scores)]))
+        case = Case(name=name, input=None, group=experiment.groups.get(name))
+        run.append(CaseAttempts(case, [AttemptResult(scores=scores)]))
     verdict = Gate(scorers, Limits(threshold=0, strict=False), Reference()).decide(run)
     unknown = ["flow_run_id", "stopped", "selection", "baseline", "subject_usage", "trend", "url"]
     return {

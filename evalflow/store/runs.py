@@ -277,6 +277,8 @@ def as_row(case: Case, *, recorded: bool) -> dict[str, Any]:
     unwanted = (*RECORDED_FIELDS, *TRACE_METADATA) if recorded else ()
     row: dict[str, Any] = {"name": case.name}
     row |= {k: v for k, v in case if case.has(k) and k not in (*_OF_AN_ATTEMPT, *unwanted)}
+    if "group" in case.metadata:  # as it was written, whatever `group_by` made of it
+        row["group"] = case.metadata["group"]
     # A row cannot have one name both as a column and in its metadata.
     columns = {*columns_read_as_fields(case).values(), *row.keys() & {*UNCHECKED_FIELDS}, *unwanted}
     metadata = {key: value for key, value in case.metadata.items() if key not in columns}

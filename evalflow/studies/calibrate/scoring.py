@@ -143,6 +143,7 @@ def _as_reported(case: Case, encoder: Encoder) -> CaseResult:
     """The case as a labeller would be shown it."""
     return CaseResult(
         name=case.name,
+        group=case.group,
         passed=False,
         scores={},
         attempts=[],
