@@ -16,10 +16,10 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from evalflow.core.values import count
 from evalflow.engine.patches import drop_unsent
+from evalflow.engine.server.connection import without_retries
 from evalflow.run.state import Control, Progress
 from evalflow.run.work import StateName
 
@@ -46,8 +46,7 @@ class Monitor:
         self._written_off = 0
         self._failing_since: float | None = None
         self._calls: set[asyncio.Timeout] = set()
-        # Prefect's client would go on trying a dead server for half a minute.
-        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+        with without_retries():
             self._impatient = copy_context()
 
     @asynccontextmanager

@@ -8,14 +8,19 @@ import inspect
 import logging
 import pkgutil
 import queue
+import ssl
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, NoReturn
+from uuid import UUID
 
 import prefect
-from prefect import Flow, task_engine
+from prefect import Flow, Task, task_engine
 from prefect.client.schemas import State, TaskRun
+from prefect.context import TaskRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
@@ -50,6 +55,7 @@ def _refuse(target: str) -> NoReturn:
 # Task states. Prefect has no public hook that applies to every task.
 
 _STATE_CHANGE = "emit_task_run_state_change_event"
+_BRIEF = 1.0
 
 
 def on_task_state(listener: Callable[[TaskRun, State[Any]], None]) -> None:
@@ -79,8 +85,47 @@ def _make_storable(task_run: TaskRun, state: State[Any]) -> None:
         state.message = storable(state.message)
 
 
+class OwnTask(Task[[], Any]):
+    """One of evalflow's own tasks, as opposed to a subject's."""
+
+
+def send_fewer_states() -> None:
+    """Skip the Pending event of an `OwnTask`, and its Running event if it ends within a second.
+
+    Each event carries the whole task run, so the last one records its times and its tries too.
+    """
+    emit = getattr(task_engine, _STATE_CHANGE)
+    delayed: dict[UUID, asyncio.TimerHandle] = {}
+
+    def emit_if_needed(*, task_run: TaskRun, validated_state: State[Any], **rest: Any) -> Any:
+        send = partial(emit, task_run=task_run, validated_state=validated_state, **rest)
+        if running := delayed.pop(task_run.id, None):
+            running.cancel()
+        context = TaskRunContext.get()
+        if not (context and context.task_run is task_run and isinstance(context.task, OwnTask)):
+            return send()
+        if validated_state.name == "Running":
+            delayed[task_run.id] = asyncio.get_running_loop().call_later(_BRIEF, send)
+        return None if validated_state.name in ("Pending", "Running") else send()
+
+    setattr(task_engine, _STATE_CHANGE, emit_if_needed)
+
+
 _find(f"prefect.task_engine:{_STATE_CHANGE}", "task_run", "validated_state")
+send_fewer_states()
 on_task_state(_make_storable)
+
+
+def load_certificates_once() -> None:
+    """A run opens six clients, and each would load every certificate, even for plain HTTP."""
+    shared = SimpleNamespace(**vars(ssl))
+    shared.create_default_context = cache(ssl.create_default_context)
+    for module in "prefect.client.orchestration", "prefect._internal.version_checking":
+        _find(f"{module}:ssl")
+        _find(module).ssl = shared
+
+
+load_certificates_once()
 
 
 # Transactions, flows and loggers.

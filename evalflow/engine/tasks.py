@@ -12,7 +12,7 @@ from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from typing import Any
 
-from prefect import Flow, State, Task, get_run_logger
+from prefect import Flow, State, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
@@ -23,7 +23,7 @@ from evalflow.core.values import shorten
 from evalflow.engine.flow_steps import observe_flow
 from evalflow.engine.loop import abort
 from evalflow.engine.monitor import Monitor
-from evalflow.engine.patches import outside_transactions, storable
+from evalflow.engine.patches import OwnTask, outside_transactions, storable
 from evalflow.run import Work
 from evalflow.run.state import Control
 from evalflow.subjects import Subject
@@ -79,8 +79,8 @@ class PrefectTasks:
         return observe_flow(subject)
 
 
-def _make_task(name: str, timeout: float | None, retries: int) -> Task[[], Any]:
-    return Task(
+def _make_task(name: str, timeout: float | None, retries: int) -> OwnTask:
+    return OwnTask(
         _perform,
         name=name,
         task_run_name=lambda: task_run_name(_work.get().label),

@@ -10,6 +10,7 @@ from datetime import date
 from enum import Enum
 from itertools import count, pairwise
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -29,6 +30,7 @@ from evalflow import (
 )
 from evalflow.engine import monitor
 from tests.support.data import DATA, needs_data
+from tests.support.shell import eventually
 
 
 def cases(*inputs):
@@ -74,6 +76,19 @@ def test_a_run_as_prefect_sees_it(evaluate, api):
     assert artifacts["result"]["data"]["cases"]["good"] == {"matches": {"pass": True, "value": 1}}
     assert json.loads(Path(report.folder, "report.json").read_text())["exit_code"] == 1
     assert "in subject" in report.cases[2].attempts[0].traceback
+
+
+def test_a_slow_task_is_seen_running_and_a_quick_one_has_its_times(evaluate, api):
+    name = uuid4().hex
+
+    def subject(word):
+        running = {"name": {"any_": [name]}, "state": {"type": {"any_": ["RUNNING"]}}}
+        return eventually(lambda: api.post("task_runs/count", task_runs=running), 20) and word
+
+    report = evaluate(cases(name), subject=subject).run(quiet=True)
+    tasks = api.tasks(report.flow_run_id)
+    assert [task["state_type"] for task in tasks] == ["COMPLETED"] * 3
+    assert all(task["run_count"] == 1 and task["start_time"] < task["end_time"] for task in tasks)
 
 
 def test_every_task_run_is_recorded_under_backpressure(evaluate, api, monkeypatch):

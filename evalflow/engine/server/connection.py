@@ -12,12 +12,8 @@ from dataclasses import dataclass
 import httpx
 from prefect import get_client
 from prefect.client.schemas import FlowRun
-from prefect.settings import (
-    PREFECT_API_URL,
-    PREFECT_CLIENT_MAX_RETRIES,
-    get_current_settings,
-    temporary_settings,
-)
+from prefect.context import SettingsContext, get_settings_context
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.utilities.urls import url_for
 
 from evalflow.core.errors import ConfigError, describe
@@ -62,6 +58,15 @@ def connected() -> Iterator[Connection]:
                     flush_senders(connection.patience)
 
 
+def without_retries() -> SettingsContext:
+    """Prefect's client would go on trying a dead server for half a minute."""
+    # `temporary_settings` would take a tenth of a second to validate every setting again.
+    context = get_settings_context()
+    client = context.settings.client.model_copy(update={"max_retries": 0})
+    settings = context.settings.model_copy(update={"client": client})
+    return SettingsContext(profile=context.profile, settings=settings)
+
+
 def _running_ui() -> str | None:
     """An `evalflow ui` on the database that the embedded server would use, if one answers."""
     if get_current_settings().api.url:  # an outer run has chosen the embedded server
@@ -84,7 +89,7 @@ def check_lasting_server() -> None:
     """Raise `ConfigError` unless the user's server answers and accepts the credentials."""
     try:
         with (
-            temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+            without_retries(),
             get_client(sync_client=True, httpx_settings={"timeout": 15}) as client,
         ):
             # Unlike the health check, this fails without the right credentials or path.

@@ -8,11 +8,12 @@ import inspect
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import wraps
 from typing import Any
 
 
 def patch_embedded() -> None:
-    _apply(flush_often, queue_for_writes)
+    _apply(flush_often, queue_for_writes, start_sooner)
 
 
 def patch_lasting() -> None:
@@ -40,7 +41,22 @@ def flush_often() -> None:
     from prefect.server.services import task_run_recorder
 
     usual = _function(task_run_recorder, "consumer", "flush_every")
-    task_run_recorder.consumer = lambda **given: usual(**given | {"flush_every": 0.2})
+    task_run_recorder.consumer = wraps(usual)(lambda **given: usual(**given | {"flush_every": 0.2}))
+
+
+def start_sooner() -> None:
+    """Leave out two parts of the start-up that a run has no use for.
+
+    FastAPI builds each router that a request is tried against, so those of a run go first. And
+    Prefect hashes all its settings twice, for a cache of apps that here holds only one.
+    """
+    from prefect.server.api import server
+    from prefect.settings import Settings
+
+    used = {"flows", "flow_runs", "task_runs", "logs", "artifacts", "events", "admin", "csrf-token"}
+    routers = sorted(server.API_ROUTERS, key=lambda router: router.prefix[1:] not in used)
+    server.API_ROUTERS = tuple(routers)  # type: ignore[assignment]
+    Settings.hash_key = lambda _: ""  # type: ignore[method-assign,assignment]
 
 
 def queue_for_writes() -> None:

@@ -10,13 +10,14 @@ import hashlib
 import os
 import re
 import runpy
+import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
@@ -63,11 +64,9 @@ def prepare_database() -> None:
     database = Path(url.removeprefix(_SQLITE))
     database.parent.mkdir(parents=True, exist_ok=True)
     stamp = database.with_name(f"{database.name}.evalflow")
-    # SQLite's own lock is the one that every platform has, and it ends with its process.
-    with closing(sqlite3.connect(f"{stamp}-lock", timeout=600)) as lock:
-        lock.execute("BEGIN EXCLUSIVE")
+    with _locked(stamp):
         if not database.exists():
-            _create(database)
+            _create(database, prefect.__version__)
         elif stamp.exists() and stamp.read_text() == f"{prefect.__version__} {_revision(database)}":
             return
         else:
@@ -75,10 +74,44 @@ def prepare_database() -> None:
         stamp.write_text(f"{prefect.__version__} {_revision(database)}")
 
 
-def _create(database: Path) -> None:
+@contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    """SQLite's own lock is the one that every platform has, and it ends with its process."""
+    with closing(sqlite3.connect(f"{file}-lock", timeout=600)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+def _create(database: Path, version: str) -> None:
+    """Copy the empty database of this Prefect version. Migrating takes seconds, so it is cached."""
+    try:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evalflow"
+        cache.mkdir(parents=True, exist_ok=True)
+        empty = cache / f"prefect-{version}-sqlite-{sqlite3.sqlite_version}.db"
+        with _locked(empty):
+            if not _is_sound(empty):
+                _create_by_migrating(empty)
+            shutil.copyfile(empty, _draft(database)).replace(database)
+    except (OSError, RuntimeError, sqlite3.Error):  # no home, or one that cannot be written to
+        _create_by_migrating(database)
+
+
+def _is_sound(database: Path) -> bool:
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(database)) as connection:
+        whole = connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+        return whole and _revision(database) is not None
+    return False
+
+
+def _draft(database: Path) -> Path:
     draft = database.with_name(f"{database.name}.new")
     for leftover in ("", "-wal", "-shm", "-journal"):
         Path(f"{draft}{leftover}").unlink(missing_ok=True)
+    return draft
+
+
+def _create_by_migrating(database: Path) -> None:
+    draft = _draft(database)
     # In a process of its own, since Prefect keeps the first database URL that it sees.
     with subprocess.Popen(
         [sys.executable, "-P", __file__, "migrate"],
@@ -165,7 +198,9 @@ async def _serve() -> None:
 
     _patches().patch_embedded()
     listener = socket.create_server(("127.0.0.1", 0))
-    app = create_app(ephemeral=True, final=True)
+    # asyncio leaves this off for a socket that it did not make, and each answer is then 40 ms late.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    app = create_app(ephemeral=True)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
     serving = asyncio.create_task(server.serve([listener]))
     while not server.started and not serving.done():
