@@ -120,6 +120,8 @@ class Experiment(Record):
         groups: By case, its group, if it has one.
         skipped: By case, the scorers that it used to pass and that skipped it.
         missing: By case, the scorers that it used to pass, where the case or scorer is now gone.
+        recent: For each case that both passed and failed in the last ten runs, its results, newest
+            first, such as "1101". A run in which no result changed is left out.
         counts: How many cases passed, and how many each scorer checked.
         causes: Digests of the causes of its failures, which show a later cause to be new.
         metrics: By name, each metric's value and what it observed of each case.
@@ -135,6 +137,7 @@ class Experiment(Record):
     groups: dict[Name, Name] = optional({})
     skipped: dict[Name, list[Name]] = optional({})
     missing: dict[Name, list[Name]] = optional({})
+    recent: dict[Name, Name] = optional({})
     counts: Counts | None = optional()
     causes: list[Name] = optional([])
     metrics: dict[Name, StoredMetric] = optional({})

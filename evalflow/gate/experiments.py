@@ -134,6 +134,9 @@ def merge_baseline(
             (skipped if there else missing).setdefault(case, []).append(scorer)
         elif outcome.error and not outcome.watched:
             cases[case] = cases[case] | {scorer: outcome.model_copy(update={"watched": True})}
+    recent = recent_after(old, new)
+    if _changed(old, new):  # otherwise a baseline file stays as it is, whatever ran in between
+        recent = max(new.recent, recent, key=runs_in)
     metrics = {
         name: _metric_after(each, new.metrics.get(name), fresh=was_fresh(new))
         for name, each in old.metrics.items()
@@ -143,10 +146,38 @@ def merge_baseline(
             "cases": cases,
             "skipped": skipped,
             "missing": missing,
+            "recent": recent,
             "metrics": new.metrics | metrics,
             "traffic": _traffic_after(old, new),
         }
     )
+
+
+def recent_after(previous: Experiment, new: Experiment) -> dict[str, str]:
+    """The `recent` of the run before `new`, with the results of `new` added."""
+    runs, before, recent = runs_in(previous.recent), _results(previous), {}
+    changed = _changed(previous, new)
+    for case, now in _results(new).items():
+        earlier = previous.recent.get(case) or before.get(case, now) * runs
+        if len(set(results := (now + earlier)[:WINDOW] if changed else earlier)) > 1:
+            recent[case] = results
+    return recent
+
+
+def runs_in(recent: dict[str, str]) -> int:
+    return max(map(len, recent.values()), default=1)
+
+
+def _results(experiment: Experiment) -> dict[str, str]:
+    return {
+        case: "1" if all(each.passed for each in outcomes.values()) else "0"
+        for case, outcomes in experiment.cases.items()
+    }
+
+
+def _changed(old: Experiment, new: Experiment) -> bool:
+    before = _results(old)
+    return any(before.get(case, now) != now for case, now in _results(new).items())
 
 
 def _traffic_after(old: Experiment, new: Experiment) -> Traffic | None:
@@ -184,7 +215,7 @@ def merge_part(old: Experiment, part: Experiment) -> Experiment:
         judges=now.judges | before.judges,
     )
     metrics = part.metrics | old.metrics  # a part's are of some cases only
-    kept = {"cases": cases, "counts": old.counts, "metrics": metrics, "traffic": None}
+    kept = {"cases": cases, "counts": old.counts, "metrics": metrics, "traffic": None, "recent": {}}
     causes = sorted({*old.causes, *part.causes})
     merged = {"causes": causes, "fingerprints": fingerprints, "groups": old.groups | part.groups}
     both = part.model_copy(update={**kept, **merged})

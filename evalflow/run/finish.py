@@ -18,7 +18,7 @@ from evalflow.gate import CaseAttempts, policy, trend
 from evalflow.gate.baseline import passes
 from evalflow.gate.causes import explained
 from evalflow.gate.difference import expense, from_baseline
-from evalflow.gate.experiments import experiment_of, merge_baseline
+from evalflow.gate.experiments import experiment_of, merge_baseline, recent_after, runs_in
 from evalflow.reports import Report
 from evalflow.run.context import Context
 from evalflow.run.state import Run, StopReason
@@ -188,6 +188,10 @@ class GateWork(Work):
         else:
             verdict = context.gate.decide(finished, stopped=run.stopped, whole=whole)
         experiment = experiment_of(plan.name, plan.about, verdict, context.gate)
+        if last := next((each for each in context.recent if each.run.complete), None):
+            # History also has the runs that failed, which a baseline's own record lacks.
+            recent = max(recent_after(last, experiment), experiment.recent, key=runs_in)
+            experiment = experiment.model_copy(update={"recent": recent})
         before = reference.baseline and passes(reference.baseline, plan.gate.limits.pass_rule)
         run_id = manifest.run_id
         names = {each.case.name for each in finished}

@@ -69,6 +69,8 @@ def dump_experiment(experiment: Experiment) -> str:
     }
     for part in document.keys() & {"skipped", "missing"}:
         document[part] = {case: sorted(names) for case, names in sorted(document[part].items())}
+    if "recent" in document:
+        document["recent"] = dict(sorted(document["recent"].items()))
     for part, known in document.get("fingerprints", {}).items():
         document["fingerprints"][part] = dict(sorted(known.items()))
     return json.dumps(document, ensure_ascii=False, indent=2) + "\n"
