@@ -35,7 +35,7 @@ def test_each_version_of_prefect_is_migrated_once(tmp_path, migrated):
     assert created(tmp_path / "c.db", "3.9.9") == "(2,)"
 
 
-@pytest.mark.parametrize("kept", [0, 10, 5000])
+@pytest.mark.parametrize("kept", [0, 10, 4096])
 def test_a_cached_database_that_was_cut_short_is_made_again(tmp_path, migrated, kept):
     created(tmp_path / "a.db")
     migrated[0].write_bytes(migrated[0].read_bytes()[:kept])

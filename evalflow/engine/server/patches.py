@@ -8,7 +8,6 @@ import inspect
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import wraps
 from typing import Any
 
 
@@ -41,7 +40,7 @@ def flush_often() -> None:
     from prefect.server.services import task_run_recorder
 
     usual = _function(task_run_recorder, "consumer", "flush_every")
-    task_run_recorder.consumer = wraps(usual)(lambda **given: usual(**given | {"flush_every": 0.2}))
+    task_run_recorder.consumer = lambda **given: usual(**given | {"flush_every": 0.2})
 
 
 def start_sooner() -> None:
