@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from evalflow.core.step import Step
     from evalflow.core.usage import Usage
     from evalflow.datasets import load_cases
+    from evalflow.datasets.documents import Passage, load_passages
     from evalflow.engine.approval import approve
     from evalflow.engine.lookup import load_run
     from evalflow.evaluation import Evaluation
@@ -73,6 +74,8 @@ if TYPE_CHECKING:
     from evalflow.studies.compare.plan import grid
     from evalflow.studies.compare.report import Comparison
     from evalflow.studies.compare.runs import compare_variants
+    from evalflow.studies.generate.result import Generation
+    from evalflow.studies.generate.study import generate_cases
     from evalflow.studies.label.correction import corrected_pass_rate
     from evalflow.subjects import (
         ClaudeUser,
@@ -112,6 +115,7 @@ __all__ = [
     "Experiment",
     "File",
     "FunctionJudge",
+    "Generation",
     "JevJudge",
     "Judge",
     "JudgeDown",
@@ -122,6 +126,7 @@ __all__ = [
     "OpenAICompatibleUser",
     "OverlapJudge",
     "Panel",
+    "Passage",
     "Question",
     "Reply",
     "Report",
@@ -153,10 +158,12 @@ __all__ = [
     "faithfulness",
     "final_state",
     "fits_schema",
+    "generate_cases",
     "grid",
     "http_subject",
     "includes",
     "load_cases",
+    "load_passages",
     "load_run",
     "load_traces",
     "marker_citations",
@@ -188,6 +195,7 @@ _MODULES = {
     "judges.panel": "Panel",
     "core.errors": "ConfigError Transient",
     "datasets": "load_cases",
+    "datasets.documents": "Passage load_passages",
     "engine.approval": "approve",
     "engine.lookup": "load_run",
     "evaluation": "Evaluation",
@@ -224,6 +232,8 @@ _MODULES = {
     "studies.compare.plan": "grid",
     "studies.compare.report": "Comparison",
     "studies.compare.runs": "compare_variants",
+    "studies.generate.result": "Generation",
+    "studies.generate.study": "generate_cases",
     "studies.label.correction": "corrected_pass_rate",
     "subjects": (
         "CurrentAttempt current_attempt "

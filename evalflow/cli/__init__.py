@@ -17,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     app = _app("evalflow", "Evaluate LLM agents and RAG applications on Prefect.")
     commands: tuple[Callable[..., int | None], ...] = (
         init.init,
+        init.generate,
         run.run,
         show.show,
         why.why,

@@ -1,35 +1,131 @@
-"""`evalflow init`."""
+"""The commands that give a new user cases: `evalflow init` and `evalflow generate`."""
 
+import os
 import shlex
+import sys
 from importlib.resources import files
 from pathlib import Path
+from typing import Annotated, Any, TextIO
 
-from evalflow.cli.flags import Out
+from cyclopts import Parameter
+
+from evalflow.cli.flags import USUAL, Out, Printing, refuse_flags, setting_flags
+from evalflow.cli.run import finish, print_dry_run
+from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError
 from evalflow.core.origin import program
+from evalflow.core.secrets import Redactor
+from evalflow.core.values import count
+from evalflow.datasets.documents import load_passages
+from evalflow.judges.providers.claude import ClaudeJudge
+from evalflow.reports.text import visible
+from evalflow.settings import Given
+from evalflow.studies.generate.blanks import fill_in_the_blanks
+from evalflow.studies.generate.case_file import as_lines, write_new
+from evalflow.studies.generate.study import SETTINGS, UNANSWERABLE_SHARE, Generating
+
+_TEMPLATES = files("evalflow.cli") / "starter_files"
+_BLANKS = 50
 
 
-def init(folder: Path = Path("evals"), /, *, out: Out) -> None:
+@setting_flags(SETTINGS, "init")
+def init(
+    folder: Path = Path("evals"),
+    /,
+    *,
+    docs: Annotated[Path | None, Parameter(name="--from")] = None,
+    out: Out,
+    **given: Any,
+) -> int:
     """Write a starter evaluation and its cases, which run at once.
 
     Parameters
     ----------
     folder
         Where to put them; evals by default.
+    docs
+        A folder of documents, for a RAG evaluation over them. A model writes its cases if there
+        is a --judge or a key for Claude. Otherwise they are fill-in-the-blank.
     """
-    templates = {
-        folder / template.name.removesuffix(".txt"): template
-        for template in files("evalflow.cli").joinpath("starter_files").iterdir()
-    }
-    for path in sorted(templates):
+    if docs is None:
+        refuse_flags(given, (), "init without --from")
+    script = folder / ("starter.py" if docs is None else "rag.py")
+    cases = script.with_suffix(".jsonl")
+    for path in (cases, script):
         if path.exists():
             raise ConfigError(f"{path} is there already. Name another folder: evalflow init FOLDER")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, template in sorted(templates.items()):
-            path.write_bytes(template.read_bytes())
-            print(f"Wrote {path}", file=out)
-    except OSError as error:
-        raise ConfigError(f"Cannot write in {folder}: {error.strerror}.") from None
-    command = shlex.join([program("evalflow"), "run", str(folder / "starter.py")])
+    source = (_TEMPLATES / f"{script.name}.txt").read_text("utf-8")
+    code = 0
+    if docs is None:
+        _write(cases, (_TEMPLATES / cases.name).read_text("utf-8"), out)
+    else:
+        code = _write_rag_cases(docs, cases, given, out)
+        if not cases.exists():
+            return code
+        path_to_docs = Path(os.path.relpath(docs.expanduser().resolve(), folder.resolve()))
+        source = source.replace('"DOCS"', repr(path_to_docs.as_posix()))
+    _write(script, source, out)
+    command = shlex.join([program("evalflow"), "run", str(script)])
     print(f"\nRun it with:\n  {command}", file=out)
+    return code
+
+
+def _write(path: Path, text: str, out: TextIO) -> None:
+    write_new(path, text)
+    print(f"Wrote {path}", file=out)
+
+
+def _write_rag_cases(docs: Path, file: Path, given: Given, out: TextIO) -> int:
+    if given.get("judge") != "none" and (given or ClaudeJudge().endpoint.key):
+        study = Generating(docs, file, None, UNANSWERABLE_SHARE, given)
+        print(visible(study.dry_run().lines[0]), file=out)
+        return finish(study.members, study.execute(False, out).exit_code, out)
+    if not (drafts := fill_in_the_blanks(load_passages(docs), _BLANKS)):
+        raise ConfigError(f"{docs} has no whole sentence to make a case from.")
+    encode = Encoder(Redactor()).value
+    _write(file, as_lines(encode(draft.row("rule")) for draft in drafts), out)
+    better = shlex.join([program("evalflow"), "generate", str(docs), "--out", "cases.jsonl"])
+    print(
+        f"With no model to write questions, its {count(len(drafts), 'case')} are sentences with a "
+        "blank to fill in, which are easy to retrieve. For real questions, set ANTHROPIC_API_KEY "
+        f"or add --judge, and run:\n  {visible(better)}",
+        file=out,
+    )
+    return 0
+
+
+@setting_flags(SETTINGS, "generate")
+def generate(
+    docs: str,
+    /,
+    *,
+    file: Annotated[str, Parameter(name="--out")] = "cases.jsonl",
+    number: Annotated[int | None, Parameter(name="--cases")] = None,
+    unanswerable: float = UNANSWERABLE_SHARE,
+    flags: Printing = USUAL,
+    out: Out,
+    **given: Any,
+) -> int:
+    """Have a model write cases on a folder of documents. Exits 3 if it wrote too few.
+
+    Parameters
+    ----------
+    docs
+        A folder of Markdown, text, HTML or PDF files, or one such file.
+    file
+        A new file for the cases; cases.jsonl by default.
+    number
+        How many cases to write. By default two for each passage, and at most 50.
+    unanswerable
+        The share of them that the documents do not answer; 0.1 by default.
+    """
+    study = Generating(docs, file, number, unanswerable, given)
+    if flags.dry_run:
+        return print_dry_run(study.dry_run(), flags.output, out)
+    result = study.execute(flags.quiet or flags.output != "text", out)
+    if flags.output != "text":
+        as_json = flags.output == "json"
+        print(result.model_dump_json(indent=2) if as_json else result.markdown(), file=out)
+    elif flags.quiet and result.exit_code:
+        print(visible(result.conclusion), file=sys.stderr)
+    return finish(study.members, result.exit_code, out)

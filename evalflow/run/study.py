@@ -95,7 +95,7 @@ class StudyFlow(ABC):
     """What the body of a study can start, in turn or side by side. The engine supplies it."""
 
     def __init__(self, study: Study[Any], tasks: TaskRunner) -> None:
-        self._study, self._tasks = study, tasks
+        self._study, self.tasks = study, tasks
 
     async def run(self, run: Run, work: RunWork | None = None, label: str | None = None) -> Report:
         """Carry out a run as a subflow, named `label` or else by the run's id.
@@ -130,8 +130,8 @@ class StudyFlow(ABC):
         """
         work = _Call(self._study, label, call, timeout=timeout, retries=retries)
         work.task = name
-        await self._tasks.make_room()
-        await self._tasks.run(work)
+        await self.tasks.make_room()
+        await self.tasks.run(work)
         if not work.returned:
             raise work.fault or TimeoutError(f"{label} took over {timeout:g} s")
         return work.returned[0]

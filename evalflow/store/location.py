@@ -1,6 +1,7 @@
 """A file or folder, on disk or in an object store, and the lock on a run's folder."""
 
 import os
+import shutil
 import tempfile
 import threading
 import time
@@ -89,6 +90,8 @@ class Location:
         draft = target.with_name(f".{uuid4().hex}.tmp")
         try:
             draft.write_bytes(data)
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             with suppress(OSError):

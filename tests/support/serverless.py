@@ -64,7 +64,7 @@ class DirectFlow(StudyFlow):
 
         async def finish():
             async with stack:
-                await (work or Session.work)(session, self._tasks)
+                await (work or Session.work)(session, self.tasks)
                 return await session.report()
 
         return asyncio.create_task(finish())

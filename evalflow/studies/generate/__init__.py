@@ -1,0 +1,1 @@
+"""`evalflow generate`: a model writes cases on a folder of documents."""
