@@ -116,7 +116,7 @@ class Evaluation(EvaluationArguments):
         Example:
             `test_refunds = evaluation.tests()`
         """
-        from evalflow.cli.suite import make_tests  # only this needs pytest
+        from evalflow.cli.pytest_tests import make_tests  # only this needs pytest
 
         return make_tests(self, {"subject": subject, "environment": environment}, execute)
 

@@ -19,6 +19,7 @@ from prefect.context import TaskRunContext
 
 from evalflow.core.errors import ConfigError
 from evalflow.core.experiment import PastRun
+from evalflow.core.report import RunRecord
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import shorten, to_jsonable
 from evalflow.engine import loop
@@ -28,7 +29,7 @@ from evalflow.engine.tasks import task_run_name
 from evalflow.reports import Report
 from evalflow.reports.causes import CASES_NAMED, CAUSES_SHOWN
 from evalflow.reports.markdown import markdown
-from evalflow.reports.summary import DETAIL, Links, run_document
+from evalflow.reports.summary import DETAIL, Links, artifact_document
 from evalflow.reports.view import ReportView
 from evalflow.run import Plan
 from evalflow.store import upgrade
@@ -88,9 +89,10 @@ class ArtifactHistory:
     async def replace(self, run: PastRun) -> None:
         await self._update(self._artifacts[run.run.run_id], _data(run))
 
-    async def publish(self, key: str, markdown: str) -> None:
-        description = "The verdict, what broke, and why."
-        self._published = await self._create(f"{key}-report", "markdown", description, markdown)
+    async def publish(self, key: str, report: RunRecord) -> None:
+        view, content = ReportView(report), markdown(artifact_document(report, {}))
+        description = f"{view.verdict}{'' if report.complete else ' (partial run)'}. {view.tally}"
+        self._published = await self._create(f"{key}-report", "markdown", description, content)
 
     async def link_task_runs(self, plan: Plan, report: Report) -> None:
         """Add links to the published report, once the server has recorded the task runs."""
@@ -99,8 +101,7 @@ class ArtifactHistory:
         with suppress(Exception):  # the report is whole without them
             async with asyncio.timeout(_LINKING):
                 if links := await _task_run_links(self._client, plan, report):
-                    linked = markdown(run_document(report, "markdown", links))
-                    await self._update(self._published, linked)
+                    await self._update(self._published, markdown(artifact_document(report, links)))
 
     def _guarded(self) -> AbstractAsyncContextManager[None]:
         return self._monitor.while_server_answers() if self._monitor else nullcontext()

@@ -46,6 +46,7 @@ from evalflow.reports.text import (
     judge_work,
     label,
     line,
+    moment,
     percent,
     percent_range,
     spending,
@@ -68,22 +69,36 @@ class Detail(NamedTuple):
     names: int
     """Of the cases that were added or removed."""
     matrices: int
+    output: int = 0
+    """Characters of a failing case's output."""
+    past_runs: int = 0
+    """Recent runs to list. With them, a failing case has its last passing output too."""
 
 
 DETAIL: dict[Form, Detail] = {
-    "terminal": Detail(cases=5, misses=3, chats=1, messages=4, names=3, matrices=2),
+    "terminal": Detail(cases=5, misses=3, chats=1, messages=4, names=3, matrices=2, output=140),
+    # No outputs, since it goes to pull requests.
     "markdown": Detail(cases=25, misses=5, chats=3, messages=8, names=5, matrices=2),
     "html": Detail(cases=5, misses=3, chats=0, messages=0, names=1_000, matrices=6),
 }
+_IN_PREFECT = DETAIL["markdown"]._replace(output=400, past_runs=10)
 _STATUSES: list[Tone] = ["pass", "fail", "unsure", "error", "skip"]
 _LIMITS = {"at_least": "≥", "at_most": "≤", "max_fall": "fall ≤", "max_rise": "rise ≤"}
 _UNITS = {"seconds": "{} s", "dollars": "${}"}
 _CLASSES_SHOWN = 12
 
 
-def run_document(run: RunRecord, form: Form, links: Links | None = None) -> Document:
-    layout = _Layout(run, form, links or {})
-    view = layout.view
+def run_document(run: RunRecord, form: Form) -> Document:
+    return _document(_Layout(run, form, DETAIL[form], {}))
+
+
+def artifact_document(run: RunRecord, links: Links) -> Document:
+    """The Markdown for the Prefect UI, whose reader may have no way to open the run's folder."""
+    return _document(_Layout(run, "markdown", _IN_PREFECT, links))
+
+
+def _document(layout: "_Layout") -> Document:
+    run, view = layout.run, layout.view
     return Document(
         name(run.name),
         view.verdict,
@@ -109,9 +124,9 @@ def run_document(run: RunRecord, form: Form, links: Links | None = None) -> Docu
 class _Layout:
     """The parts of a run's document."""
 
-    def __init__(self, run: RunRecord, form: Form, links: Links) -> None:
+    def __init__(self, run: RunRecord, form: Form, detail: Detail, links: Links) -> None:
         self.run, self.view, self.links = run, ReportView(run), links
-        self.form, self.detail, self.is_html = form, DETAIL[form], form == "html"
+        self.form, self.detail, self.is_html = form, detail, form == "html"
 
     def lead(self) -> Iterator[str]:
         run, view = self.run, self.view
@@ -147,6 +162,9 @@ class _Layout:
         if self.is_html:
             yield from _measures(run)
             yield from _trend(run)
+        elif run.trend and self.detail.past_runs:
+            recent = run.trend.model_copy(update={"runs": run.trend.runs[-self.detail.past_runs :]})
+            yield Section("Recent runs", [runs_table(recent)], key=True)
         yield self.fixed_cases()
         yield self.flaky_cases()
 
@@ -303,10 +321,14 @@ class _Layout:
         shown, details = misses[: detail.misses], list[Text]()
         if asked := input_beside_name(case, 140):
             details.append(soft(["input ", Span(asked, "code")]))
-        # Markdown goes to pull requests and to Prefect's database, where outputs do not belong.
         has_output = misses and attempt.error is None and not self.run.outcomes_only
-        if self.form == "terminal" and has_output and not (said and attempt.turns):
-            details.append(soft(f"output {line(preview(attempt.output, 140))}"))
+        if detail.output and has_output and not (said and attempt.turns):
+            details.append(self._output("output", attempt.output))
+        if detail.past_runs and (last := case.last_pass):
+            scores = last.attempt.scores
+            if all(scores.get(miss.scorer) for miss in misses):
+                title = f"last passing output ({moment(last.started)})"
+                details.append(self._output(title, last.attempt.output))
         for miss in shown:
             marks = Span(", ".join(miss.marks), "tag", "bad" if miss.blocking else "warn")
             link = self._task_run(case.name, miss.scorer)
@@ -318,6 +340,10 @@ class _Layout:
         if not misses:
             details.append("pass_rule failed it, though no score missed")
         return Item(name(case.name), details=details, excerpt=said[-24:])
+
+    def _output(self, title: str, output: object) -> Text:
+        most = self.detail.output
+        return soft([f"{title} ", Span(line(preview(output, most), most), "code")])
 
     def _linked_case(self, case: str) -> Text:
         """A case's name, with a link to the task run that had an error."""

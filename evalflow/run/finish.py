@@ -175,7 +175,7 @@ class GateWork(Work):
         green = green and green.model_copy(update={"summary": None})
         await history.add(key, self.run.encoder.record(policy.carrying(past, green)))
         try:
-            await history.publish(key, report.markdown())
+            await history.publish(key, report)
         except Exception as error:
             self.run.warn(f"Prefect does not show the report: {shorten(describe(error), 200)}")
 

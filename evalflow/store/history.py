@@ -48,7 +48,7 @@ class History(Protocol):
     async def replace(self, run: PastRun) -> None:
         """Update a run that `read` gave, and keep its position."""
 
-    async def publish(self, key: str, markdown: str) -> None:
+    async def publish(self, key: str, report: RunRecord) -> None:
         """Store a run's report for people to read."""
 
 

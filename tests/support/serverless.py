@@ -98,7 +98,7 @@ class ListHistory:
         at = [each.run.run_id for each in self.runs].index(run.run.run_id)
         self.stored[at] = self.stored[at][0], run.model_dump_json()
 
-    async def publish(self, key, markdown):
+    async def publish(self, key, report):
         pass
 
 
