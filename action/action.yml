@@ -3,7 +3,7 @@ description: Run an evaluation, write its verdict to the job summary and keep it
 
 inputs:
   target:
-    description: The evaluation to run, as FILE_OR_MODULE[:NAME]. Or give subject and golden.
+    description: The evaluation to run, as FILE_OR_MODULE[:NAME]; or a suite, as folders, globs or files, one a line. Or give subject and golden.
   subject:
     description: The thing under test, as FILE[:NAME], to run against golden.
   golden:

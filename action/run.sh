@@ -85,8 +85,10 @@ evaluate() {
     esac
   done
   [[ $INPUT_STRICT != false ]] || args+=(--no-strict)
-  value=$(input target)
-  [[ -z $value ]] || args+=(-- "$value")
+  [[ -z $INPUT_TARGET ]] || args+=(--)
+  while IFS= read -r value; do
+    [[ -z $value ]] || args+=("$value")
+  done <<<"$INPUT_TARGET"
   run_until_cancelled evalflow run "${args[@]}"
 }
 
@@ -103,8 +105,11 @@ wait "$logger" || true
 cat "$reports/report.md"
 printf '\n::%s::\n' "$token"
 echo "exit-code=$code" >>"$GITHUB_OUTPUT"
-if $cancelled && [[ $code == 3 && -f $reports/report.json ]]; then
-  echo "resumable=true" >>"$GITHUB_OUTPUT"
+if $cancelled && [[ -f $reports/report.json ]]; then
+  # A suite that was stopped exits 1 if one of its evaluations had failed by then.
+  if [[ $code == 3 ]] || grep -q '^  "stopped": "' "$reports/report.json"; then
+    echo "resumable=true" >>"$GITHUB_OUTPUT"
+  fi
 fi
 [[ ! -d ${INPUT_RESULTS_DIR:-evals/results}/.judge-cache ]] || echo "judged=true" >>"$GITHUB_OUTPUT"
 
@@ -128,5 +133,8 @@ copy() {
 copy json-out report.json
 copy html-out report.html
 copy junit-out junit.xml
+if [[ -n $INPUT_HTML_OUT && -d $reports/report_files ]]; then # the pages that a suite's index links to
+  cp -R -- "$reports/report_files" "$(dirname -- "$INPUT_HTML_OUT")/" || true
+fi
 
 exit "$code"

@@ -1,1 +1,1 @@
-"""Schedules and alerts for the example evaluations."""
+"""Schedules for the example evaluations."""

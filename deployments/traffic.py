@@ -3,7 +3,7 @@
     python -m deployments.traffic                     # once, on the example's traces
     TRACES='/var/otel/traces*.jsonl' python -m deployments.traffic --sample 200
 
-nightly.py and prefect.yaml run it every night.
+`evalflow serve deployments/traffic.py --sample 200`, or prefect.yaml, runs it every night.
 """
 
 import os

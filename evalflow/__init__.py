@@ -67,6 +67,7 @@ if TYPE_CHECKING:
         under,
     )
     from evalflow.scorers.steps import never_calls
+    from evalflow.serving import serve
     from evalflow.settings import LAST_GREEN
     from evalflow.studies.audit import Audit, audit
     from evalflow.studies.calibrate.result import Calibration
@@ -182,6 +183,7 @@ __all__ = [
     "record_step",
     "relevancy",
     "rubric",
+    "serve",
     "steps_at_most",
     "steps_from_messages",
     "traced",
@@ -191,6 +193,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "serving": "serve",
     "judges.checklist": "rubric",
     "judges.panel": "Panel",
     "core.errors": "ConfigError Transient",

@@ -29,6 +29,13 @@ FACTORY = f"""
         scorers = {{{ODD!r}: lambda attempt: False}}
         return Evaluation("served", [{{"input": "a"}}], subject=str, scorers=scorers)
 """
+BOTH = """
+    import os
+    from evalflow import serve
+
+    if __name__ == "__main__":
+        serve("made.py:make", "team", alert=os.environ["ALERT_WEBHOOK_URL"])
+"""
 
 
 class Site(Api):
@@ -110,7 +117,7 @@ def site(tmp_path_factory, webhook):
         shell.write("made.py", FACTORY)
         server = site.keep_up("evalflow", "ui", "--port", port)
         eventually(lambda: site.post("flows/count") == 0, 240)
-        site.do("python", "-m", "deployments.alerts", "refund-agent", "rag", "served")
+        site.do("evalflow", "alerts", "refund-agent/nightly-pool", "rag/nightly-pool")
         yield site
         assert interrupt(shell, server) == 0
 
@@ -128,8 +135,9 @@ def interrupt(shell, process):
 
 
 def test_a_schedule_fires_on_a_worker_and_a_regression_alerts_until_it_is_approved(site):
-    site.do("python", "-m", "deployments.alerts", "rag", "--hours", 11 / 3600)
-    assert len(site.post("automations/filter")) == 6  # rag's were there, and are updated
+    site.do("evalflow", "alerts", "rag/nightly-pool", "--alert-after", "11s")
+    names = [each["name"] for each in site.post("automations/filter")]
+    assert names.count("rag/nightly-pool: nothing ran") == 1  # it was there, and is updated
     assert site.post("work_pools/", name="evals", type="process")
     worker = site.keep_up("prefect", "worker", "start", "--pool", "evals")
     try:
@@ -160,17 +168,29 @@ def test_a_schedule_fires_on_a_worker_and_a_regression_alerts_until_it_is_approv
         assert night_with_the_bug()["state_name"] == "Completed"
     finally:
         interrupt(site.shell, worker)
-    eventually(lambda: sum(text.startswith("rag: nothing ran") for text in site.alerts) >= 2)
+    eventually(
+        lambda: sum(text.startswith("rag/nightly-pool: nothing") for text in site.alerts) >= 2
+    )
     assert [text for text in site.alerts if text.startswith("refund-agent")] == [alert]
 
 
-def test_serve_runs_a_factory_and_odd_text_reaches_the_webhook_whole(site):
-    serving = site.keep_up("evalflow", "serve", "made.py:make")
+def test_serve_runs_a_factory_and_a_suite_and_odd_text_reaches_the_webhook_whole(site):
+    site.shell.write(
+        "team/one.py", WAITING.replace("(1, 2)", "[1]").replace('"waiting",', '"one",')
+    )
+    site.shell.write("both.py", BOTH)
+    serving = site.keep_up("python", "both.py")
     try:
         typed = {"filter": "", "compare": "last-green\n", "limit": 1, "resume": ""}
         run = site.ended(id={"any_": [site.start("served", parameters=typed)]})
         assert f"{ODD}: 1 missed, 0 allowed" in site.alert("served: GateFailed")
         assert "No complete run has passed" in site.artifacts(run["id"])["markdown"]["data"]
+
+        site.shell.write("team/added.py", "import no_such_module")
+        run = site.ended(id={"any_": [site.start("team suite")]})
+        alert = site.alert("team suite: NoVerdict")
+        assert "1 of 2 evaluations passed.\nteam/added.py: Importing" in alert
+        assert [each["state_name"] for each in site.subflows(run["id"])] == ["Completed"]
     finally:
         interrupt(site.shell, serving)
     assert site.deployment("served")["schedules"][0]["active"]
@@ -235,7 +255,7 @@ def test_a_miss_is_in_the_event_feed_and_sets_off_an_automation_but_a_pass_is_no
 def test_serve_refuses_a_date_that_never_comes(site):
     done = site.shell.run("evalflow", "serve", "made.py:make", "--cron", "0 2 30 2 *")
     assert done.returncode == 2
-    assert "Cannot schedule 'nightly' at '0 2 30 2 *'" in done.stderr
+    assert "Cannot schedule runs at '0 2 30 2 *'" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -248,19 +268,11 @@ def test_serving_needs_a_lasting_server(command):
     assert "`evalflow ui`" in done.stderr
 
 
-def test_serve_and_the_work_pool_deploy_the_same_nightlies(monkeypatch):
+def test_the_work_pool_finds_the_example_flows(monkeypatch):
     from prefect.flows import load_flow_from_entrypoint
-
-    from deployments import nightly
 
     monkeypatch.chdir(ROOT)
     pooled = yaml.safe_load(Path("deployments/prefect.yaml").read_text())["deployments"]
-    for flow, entry in zip([nightly.refund, nightly.rag, nightly.traffic], pooled, strict=True):
-        served = flow.to_deployment("nightly")
-        assert served.entrypoint == entry["entrypoint"]
-        loaded = load_flow_from_entrypoint(served.entrypoint, use_placeholder_flow=False)
-        assert loaded.name == flow.name
-        assert entry["parameters"] == nightly.PARAMETERS[flow.name]
-        assert entry["schedules"] == [
-            {"cron": nightly.SCHEDULE.cron, "timezone": nightly.SCHEDULE.timezone}
-        ]
+    flows = [load_flow_from_entrypoint(x["entrypoint"], use_placeholder_flow=False) for x in pooled]
+    assert [flow.name for flow in flows] == ["refund-agent", "rag", "traffic-example"]
+    assert flows[0].to_deployment("nightly").entrypoint == pooled[0]["entrypoint"]

@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         history.approve,
         schedule.ui,
         schedule.serve,
+        schedule.alerts,
     )
     for position, command in enumerate(commands):
         app.command(command, sort_key=position)

@@ -11,7 +11,7 @@ from evalflow.cli.exits import exit_despite_stuck_threads
 from evalflow.cli.flags import USUAL, Command, Format, Out, Printing, setting_flags
 from evalflow.core.errors import ConfigError
 from evalflow.core.origin import program
-from evalflow.engine import Run, check_server, execute
+from evalflow.engine import Run, check_server, execute, execute_study
 from evalflow.engine.lookup import plan_run
 from evalflow.reports import Report, print_summary, progress_bar
 from evalflow.reports.text import visible
@@ -20,13 +20,15 @@ from evalflow.run.estimate import DryRun, dry_run
 from evalflow.run.golden import DEFAULT_GOLDEN, golden_evaluation
 from evalflow.run.loader import load_evaluation
 from evalflow.settings import OFFERS, EvaluationArguments
+from evalflow.studies.suite.members import is_suite
+from evalflow.studies.suite.plan import SuitePlan, dry_run_suite, plan_suite
+from evalflow.studies.suite.report import print_suite
+from evalflow.studies.suite.runs import SuiteRuns
 
 
 @setting_flags(OFFERS, "a run", variables=True)
 def run(
-    target: str | None = None,
-    /,
-    *,
+    *targets: str,
     subject: str | None = None,
     golden: str | None = None,
     no_recall_gate: bool = False,
@@ -34,12 +36,13 @@ def run(
     out: Out,
     **given: Any,
 ) -> int:
-    """Run an evaluation. Exits 0 if it passes, 1 if it fails, 2 if nothing ran, 3 for no verdict.
+    """Run evaluations. Exits 0 for a pass, 1 for a fail, 2 if one cannot run, 3 for no verdict.
 
     Parameters
     ----------
-    target
-        FILE_OR_MODULE[:NAME], which holds `evaluation` or NAME.
+    targets
+        FILE_OR_MODULE[:NAME], which holds `evaluation` or NAME. Folders, globs and several files
+        run as a suite.
     subject
         Run this on a golden set, with no evaluation: FILE[:NAME], which holds `subject` or NAME.
     golden
@@ -48,9 +51,11 @@ def run(
     no_recall_gate
         With --subject: report recall, but do not fail a case on it.
     """
-    if target is not None and subject is None and golden is None and not no_recall_gate:
-        load, words = partial(load_evaluation, target), [target]
-    elif target is None and subject is not None:
+    if targets and subject is None and golden is None and not no_recall_gate:
+        if is_suite(targets):
+            return _run_suite(plan_suite(targets, given), flags, out)
+        load, words = partial(load_evaluation, targets[0]), [*targets]
+    elif not targets and subject is not None:
         golden = DEFAULT_GOLDEN if golden is None else golden
         load = partial(golden_evaluation, subject, golden, given.get("judge"), not no_recall_gate)
         words = ["--subject", subject, "--golden", golden, *["--no-recall-gate"] * no_recall_gate]
@@ -94,6 +99,19 @@ def carry_out(plan: Plan, flags: Printing, out: TextIO) -> int:
     return finish([run], report.exit_code, out)
 
 
+def _run_suite(plan: SuitePlan, flags: Printing, out: TextIO) -> int:
+    if flags.dry_run:
+        return print_dry_run(dry_run_suite(plan), flags.output, out)
+    with nullcontext() if flags.quiet else progress_bar() as listener:
+        suite = SuiteRuns(plan, listener)
+        report = execute_study(suite) if plan.plans else suite.conclude()
+    if flags.output != "text":
+        print(report.to_json() if flags.output == "json" else report.markdown(), file=out)
+    elif not flags.quiet:
+        print_suite(report, out)
+    return finish(suite.members, report.exit_code, out)
+
+
 def finish(runs: Iterable[Run], code: int, out: TextIO) -> int:
     """Return the exit code, and make sure that a call that was given up cannot delay the exit."""
     out.flush()
@@ -106,8 +124,7 @@ def finish(runs: Iterable[Run], code: int, out: TextIO) -> int:
 def print_dry_run(found: DryRun, format: Format, out: TextIO) -> int:
     check_server()
     if format == "json":
-        facts = {"name": found.name, "dry_run": True, "exit_code": 0} | found.facts
-        print(json.dumps(facts, indent=2), file=out)
+        print(json.dumps(found.as_json(), indent=2), file=out)
     else:
         print(visible("\n".join(found.lines)), file=out)
-    return 0
+    return found.exit_code

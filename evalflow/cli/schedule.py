@@ -1,17 +1,15 @@
-"""The commands that start a lasting server, and serve a schedule."""
+"""The commands that start a lasting server, serve a schedule, and set up its alerts."""
 
-import os
-from typing import Any
+from typing import Annotated, Any
 
+from cyclopts import Parameter
+
+from evalflow import serving
 from evalflow.cli.flags import Out, setting_flags
 from evalflow.engine.server.launcher import become_lasting_server
 from evalflow.reports.text import visible
-from evalflow.run import make_plan
-from evalflow.run.loader import load_evaluation
-from evalflow.settings import LAST_GREEN, OFFERS
 
-SERVED = "EVALFLOW_SERVED"
-"""The variable through which the process of a served run learns which evaluation it is."""
+_Webhook = Annotated[str | None, Parameter(env_var="ALERT_WEBHOOK_URL")]
 
 
 def ui(*, port: int = 4200, out: Out) -> None:
@@ -28,45 +26,59 @@ def ui(*, port: int = 4200, out: Out) -> None:
     become_lasting_server(port)
 
 
-_SCHEDULED = {name for name, offer in OFFERS.items() if offer.deployment} - {"resume"}
-
-
-@setting_flags(_SCHEDULED, "a schedule")
+@setting_flags(serving.SCHEDULED, "a schedule")
 def serve(
     target: str,
     /,
-    *,
+    *more: str,
     cron: str = "0 2 * * *",
     timezone: str = "UTC",
     name: str = "nightly",
-    out: Out,
+    alert: _Webhook = None,
+    alert_after: str | None = None,
     **given: Any,
 ) -> None:
-    """Run an evaluation on a schedule, against its last green run, for as long as this runs.
+    """Run evaluations on a schedule, against their last green runs, for as long as this runs.
 
     Parameters
     ----------
     target
-        FILE_OR_MODULE[:NAME], which holds the evaluation.
+        FILE_OR_MODULE[:NAME], which holds the evaluation; or a folder or a glob, for a suite.
+    more
+        More of the suite's files and folders.
     cron
         When to run; by default at 02:00 every day.
     timezone
         Of the schedule, such as Europe/Oslo; UTC by default.
     name
         The deployment's name; nightly by default.
+    alert
+        A webhook's URL, which is told when a run is red and when nothing ran.
+    alert_after
+        How long nothing may run, such as 30h. By default, 2 hours more than the schedule's
+        longest gap.
     """
-    parameters = {"compare": LAST_GREEN.value, **given}
-    evaluation = load_evaluation(target)
-    make_plan(evaluation, parameters)  # a mistake shows now, not at night
-    from evalflow.engine.deployment import serve_flow
+    given |= {"cron": cron, "timezone": timezone, "name": name, "alert_after": alert_after}
+    serving.serve([target, *more], alert=alert or None, **given)
 
-    os.environ[SERVED] = target
-    serve_flow(
-        evaluation,
-        entrypoint="evalflow.cli.served.flow",
-        name=name,
-        cron=cron,
-        timezone=timezone,
-        parameters=parameters,
-        announce=lambda text: print(visible(text), file=out, flush=True),
-    )
+
+def alerts(
+    deployment: str, /, *more: str, alert: _Webhook = None, alert_after: str = "26h", out: Out
+) -> None:
+    """Set up the alerts of `evalflow serve` for deployments that run on a work pool.
+
+    Parameters
+    ----------
+    deployment
+        FLOW/DEPLOYMENT, such as refund-agent/nightly-pool.
+    more
+        More deployments.
+    alert
+        A webhook's URL, which is told when a run is red and when nothing ran.
+    alert_after
+        How long nothing may run; 26h by default.
+    """
+    from evalflow.engine.alerts import save_alerts
+
+    for automation in save_alerts([deployment, *more], alert, alert_after):
+        print(visible(f"Saved the automation {automation!r}."), file=out)

@@ -1,9 +1,15 @@
-"""The entrypoint of a deployment made by `evalflow serve`, whose file need define no flow."""
+"""The entrypoints of served deployments, whose files need define no flow.
+
+Prefect stores these names with the deployments: `flow` for the first, then `flow_1` and so on.
+"""
 
 import os
 
-from evalflow.cli.schedule import SERVED
-from evalflow.engine.deployment import make_flow
-from evalflow.run.loader import load_evaluation
+from evalflow.serving import SERVED, flow_of
 
-flow = make_flow(load_evaluation(os.environ[SERVED]))
+
+def __getattr__(name: str) -> object:
+    targets = os.environ.get(SERVED + name.removeprefix("flow"))
+    if targets is None or not name.startswith("flow"):
+        raise AttributeError(f"This process serves no {name}.")
+    return flow_of(targets.split("\n"))

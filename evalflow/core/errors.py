@@ -24,6 +24,10 @@ class ConfigError(ValueError):
         _exit_2_if_uncaught()
 
 
+class NothingToRun(ConfigError):
+    """Nothing is wrong, but the flags leave no case. A suite then leaves that evaluation out."""
+
+
 @cache
 def _exit_2_if_uncaught() -> None:
     """Python's usual exit code, 1, would claim a failed gate.

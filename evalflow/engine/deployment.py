@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import signal
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from types import FunctionType
-from typing import Annotated, Any, Union, cast
+from typing import Annotated, Any, TypeVar, Union, cast
 
 from prefect import Flow, State, serve
 from prefect.deployments.runner import RunnerDeployment
@@ -24,7 +24,7 @@ from evalflow.core.names import flow_name
 from evalflow.core.origin import Origin
 from evalflow.core.secrets import Redactor
 from evalflow.engine import loop
-from evalflow.engine.flow import EvalFlowRun
+from evalflow.engine.flow import EvalFlowRun, WaitedFlowRun
 from evalflow.engine.lookup import plan_run
 from evalflow.engine.loop import collecting_seldom
 from evalflow.engine.patches import is_from_source, storable
@@ -34,9 +34,11 @@ from evalflow.engine.server.connection import (
     lasting_url,
     quiet_prefect,
 )
+from evalflow.engine.study import StudyFlowRun
 from evalflow.reports import EvalFailure, print_summary
 from evalflow.run.loader import check_not_loading
 from evalflow.run.state import Run
+from evalflow.run.study import Result, Study
 from evalflow.settings import (
     OFFERS,
     SETTINGS,
@@ -45,6 +47,8 @@ from evalflow.settings import (
     Setting,
     declare_keywords,
 )
+
+T = TypeVar("T")
 
 
 class EvalFlow(Flow[..., Any]):
@@ -116,19 +120,39 @@ def _cancelling_on_ctrl_c() -> Iterator[None]:
 
 
 def make_flow(evaluation: EvaluationArguments) -> EvalFlow:
+    flow = _deployable(
+        str(evaluation.name),
+        lambda given: EvalFlowRun(Run(plan_run(evaluation, given))),
+        print_summary,
+    )
+    flow.evaluation = evaluation
+    return flow
+
+
+def make_study_flow(
+    name: str, plan: Callable[[Given], Study[Result]], show: Callable[[Result], None]
+) -> EvalFlow:
+    return _deployable(name, lambda given: StudyFlowRun(plan(given)), show)
+
+
+def _deployable(
+    name: str, start: Callable[[Given], WaitedFlowRun[T]], show: Callable[[T], None]
+) -> EvalFlow:
+    """A flow whose parameters are the settings of a run."""
+
     def evaluate(**parameters: Any) -> State[Any]:
         typed = {name: _typed(value) for name, value in parameters.items()}
-        return _evaluate(evaluation, {name: v for name, v in typed.items() if v is not None})
+        return _evaluate(start, {name: v for name, v in typed.items() if v is not None}, show)
 
     offered = [_parameter(SETTINGS[name]) for name, offer in OFFERS.items() if offer.deployment]
     declare_keywords(evaluate, offered)
     flow = EvalFlow(
         evaluate,
-        name=flow_name(str(evaluation.name)),
+        name=flow_name(name),
         description="Runs the cases, scores them, and applies the gate.",
         persist_result=False,
     )
-    flow.origin, flow.evaluation = Origin.of_caller(), evaluation
+    flow.origin = Origin.of_caller()
     return flow
 
 
@@ -155,55 +179,56 @@ def _worth_logging(record: logging.LogRecord) -> bool:
     return not (at_exit and isinstance(error, EvalFailure | ConfigError | CancelledRun))
 
 
-def _evaluate(evaluation: EvaluationArguments, given: Given) -> State[Any]:
+def _evaluate(
+    start: Callable[[Given], WaitedFlowRun[T]], given: Given, show: Callable[[T], None]
+) -> State[Any]:
     logging.getLogger("prefect.flow_runs").addFilter(_worth_logging)
     try:
-        run = Run(plan_run(evaluation, given))
-        flow_run = EvalFlowRun(run)
+        flow_run = start(given)
         with quiet_prefect(), collecting_seldom():
             flow_run.wait(loop.start(flow_run.body()))
         report = flow_run.outcome.result()
     except ConfigError as error:
         return Failed(message=storable(Redactor()(str(error))), data=error)
-    print_summary(report, sys.stdout)
+    show(report)
     # Prefect knows whether SIGTERM meant a cancel or a crash, but takes any Ctrl-C for a crash.
-    sign = run.interruption.signal
+    sign = flow_run.run.interruption.signal
     if sign is not None and not (isinstance(sign, KeyboardInterrupt) and own_deployment.id):
         raise sign
     return flow_run.final_state(report, data=report)
 
 
-def serve_flow(
-    evaluation: EvaluationArguments,
-    *,
-    entrypoint: str,
-    name: str,
-    cron: str,
-    timezone: str,
-    parameters: Mapping[str, object],
-    announce: Callable[[str], None],
-) -> None:
-    """Blocks until it is interrupted. `entrypoint` is the module path at which a run finds it."""
-    require_lasting_server()
-    flow = make_flow(evaluation)
-    try:
-        deployment = Flow.to_deployment(
-            flow, name, schedule=Cron(cron, timezone=timezone), parameters=dict(parameters)
-        )
-        # A date such as 30 February is valid cron, and would fail only in the server's log.
-        [first] = asyncio.run(CronSchedule(cron=cron, timezone=timezone).get_dates(n=1))
-    except (ValueError, InvalidNameError) as error:
-        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
-        why = why.removeprefix("Value error, ")
-        raise ConfigError(f"Cannot schedule {name!r} at {cron!r} in {timezone}: {why}") from None
-    deployment = cast(RunnerDeployment, deployment)
+def next_runs(cron: str, timezone: str, most: int) -> list[datetime]:
+    """A date such as 30 February is valid cron, and would fail only in the server's log."""
+    with _refusing(f"Cannot schedule runs at {cron!r} in {timezone}"):
+        return list(asyncio.run(CronSchedule(cron=cron, timezone=timezone).get_dates(n=most)))
+
+
+def scheduled(
+    flow: EvalFlow, entrypoint: str, name: str, cron: str, timezone: str, parameters: Given
+) -> RunnerDeployment:
+    """`entrypoint` is the module path at which a run's process finds the flow."""
+    with _refusing(f"Cannot name a deployment {name!r}"):
+        schedule = Cron(cron, timezone=timezone)
+        made = Flow.to_deployment(flow, name, schedule=schedule, parameters=dict(parameters))
+    deployment = cast(RunnerDeployment, made)
     # Set afterwards, since a deployment made for a module path has no folder, and Prefect would
     # then crash the runs of a later `flow.serve()` under the same name.
     deployment.entrypoint = entrypoint
-    announce(
-        f"Serving {flow.name}/{name} at {cron!r}. The next run is at "
-        f"{first:%Y-%m-%d %H:%M} ({timezone}). Ctrl-C stops it."
-    )
+    return deployment
+
+
+def serve_deployments(deployments: Sequence[RunnerDeployment]) -> None:
+    """Blocks until it is interrupted."""
     # A paused schedule would hide the nights on which this process was down.
     with _cancelling_on_ctrl_c():
-        serve(deployment, pause_on_shutdown=False, print_starting_message=False, limit=1)
+        serve(*deployments, pause_on_shutdown=False, print_starting_message=False, limit=1)
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, InvalidNameError) as error:
+        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
+        raise ConfigError(f"{what}: {why.removeprefix('Value error, ')}") from None

@@ -1,6 +1,7 @@
 """JUnit XML: a suite for each scorer, with a test for each case."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evalflow.core.report import CaseResult, RunRecord
@@ -16,24 +17,36 @@ _MISSES_IN_FULL = 200
 _MOST_MESSAGES = 20
 
 
-def junit(run: RunRecord) -> str:
-    name = label(run.name)
-    root = Element("testsuites", name=name, time=f"{run.seconds:.3f}")
-    corrected = ReportView(run).corrected
-    for scorer in run.scorers:
-        suite = _suite(root, run, f"{name}.{label(scorer)}", _scores(run, scorer))
-        if scorer in corrected:
-            suite.insert(0, Element("properties"))
-            SubElement(suite[0], "property", name="corrected", value=corrected[scorer])
-    _suite(root, run, f"{name}.metrics", _metrics(run))
-    _suite(root, run, name, _gate(run))
+def junit(
+    name: str, seconds: float, runs: Iterable[RunRecord], errors: Iterable[tuple[str, str]] = ()
+) -> str:
+    """`errors` has the name of each evaluation that has no run, and why."""
+    root = Element("testsuites", name=label(name), time=f"{seconds:.3f}")
+    for run in runs:
+        _add_run(root, run)
+    for whose, why in errors:
+        test = _test("gate: no report")
+        SubElement(test, "error", message=line(why, _LONGEST), type="no-report")
+        _suite(root, label(whose), [test])
     _count(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _suite(root: Element, run: RunRecord, name: str, tests: Iterable[Element]) -> Element:
-    suite = Element("testsuite", name=name, timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
+def _add_run(root: Element, run: RunRecord) -> None:
+    name, corrected = label(run.name), ReportView(run).corrected
+    add = partial(_suite, root, timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
+    for scorer in run.scorers:
+        suite = add(f"{name}.{label(scorer)}", _scores(run, scorer))
+        if scorer in corrected:
+            suite.insert(0, Element("properties"))
+            SubElement(suite[0], "property", name="corrected", value=corrected[scorer])
+    add(f"{name}.metrics", _metrics(run))
+    add(name, _gate(run))
+
+
+def _suite(root: Element, name: str, tests: Iterable[Element], **attributes: str) -> Element:
+    suite = Element("testsuite", {"name": name, **attributes})
     for test in tests:
         test.set("classname", name)
         suite.append(test)

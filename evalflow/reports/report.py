@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from html import escape
-from typing import TextIO
+from typing import Any, TextIO
 
 from evalflow.core.report import Breach, CaseResult, RunRecord
 from evalflow.reports.junit import junit
 from evalflow.reports.markdown import markdown
+from evalflow.reports.rows import Rate, rates_by, rows
 from evalflow.reports.summary import run_document
 from evalflow.reports.terminal import as_plain_text, print_document
 from evalflow.reports.text import label, line, visible
@@ -70,11 +71,51 @@ class Report(RunRecord):
 
     def junit(self) -> str:
         """JUnit XML, with a test for each case and scorer."""
-        return junit(self)
+        return junit(self.name, self.seconds, [self])
 
     def to_json(self) -> str:
         """The content of report.json."""
         return self.model_dump_json(indent=2)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat dict for each case, attempt and scorer.
+
+        [Reports](reports.md#in-a-notebook) lists the columns.
+
+        Example:
+            `[row["explanation"] for row in report.rows() if row["status"] == "fail"]`
+        """
+        return list(rows(self))
+
+    def to_df(self) -> Any:
+        """`rows()` as a pandas DataFrame. It needs pandas, which evalflow does not install.
+
+        Example:
+            `report.to_df().pivot_table(index="case", columns="scorer", values="value")`
+        """
+        try:
+            import pandas  # type: ignore[import-untyped]
+        except ImportError:
+            raise ImportError(
+                "to_df() needs pandas: `pip install pandas`, or use rows()."
+            ) from None
+        return pandas.DataFrame(self.rows())
+
+    def by(self, column: str, scorer: str | None = None) -> dict[Any, Rate]:
+        """The pass rate for each value of a column, the lowest first.
+
+        Args:
+            column: "category", "tags", "group", "scorer", or any other column of the cases. A
+                case with a list there counts for each item, and one with no value for `None`.
+            scorer: Count this scorer's passes, in place of the cases'.
+
+        Returns:
+            By value: the rate's `value` and 95% `interval`, and the `passes` and `cases` behind it.
+
+        Example:
+            `report.by("language")["de"].interval`
+        """
+        return rates_by(self, column, scorer)
 
     def __repr__(self) -> str:
         view = ReportView(self)

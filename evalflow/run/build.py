@@ -87,7 +87,7 @@ def make_plan(
         settings = Settings.of(evaluation, given)
     results = Results(_writable("results_dir", settings.results_dir, folder=True))
     if resume := to_resume(results, settings):
-        settings = Settings.of(evaluation, restore_settings(given, resume.manifest))
+        settings = Settings.of(evaluation, restore_settings(given, resume.manifest.settings))
     elif settings.resume:
         warnings.append("There was no run to resume, so this one started afresh.")
     if settings.branch and not side_branch(settings.branch) and settings.compare is None:

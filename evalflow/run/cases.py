@@ -6,7 +6,7 @@ from hashlib import sha256
 from itertools import islice
 
 from evalflow.core.case import UNCHECKED_FIELDS, Case, group_name
-from evalflow.core.errors import ConfigError, choices
+from evalflow.core.errors import ConfigError, NothingToRun, choices
 from evalflow.core.fingerprint import data_fingerprint, digest
 from evalflow.core.names import safe_name, untagged
 from evalflow.core.secrets import Redactor
@@ -180,7 +180,7 @@ def select(
         chosen = [planned for planned in chosen if accepts(planned.case)]
         flags += ["--filter", written]
     if not chosen:
-        raise ConfigError(f"No case fits all of: {' '.join(flags)}.")
+        raise NothingToRun(f"No case fits all of: {' '.join(flags)}.")
     if settings.limit is not None:
         chosen = chosen[: settings.limit]
         flags += ["--limit", str(settings.limit)]

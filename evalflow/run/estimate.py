@@ -61,6 +61,10 @@ class DryRun(NamedTuple):
     name: str
     facts: dict[str, Any]
     lines: list[str]
+    exit_code: int = 0
+
+    def as_json(self) -> dict[str, Any]:
+        return {"name": self.name, "dry_run": True, "exit_code": self.exit_code} | self.facts
 
 
 def dry_run(plan: Plan) -> DryRun:

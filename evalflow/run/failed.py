@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from evalflow.core.errors import ConfigError
+from evalflow.core.errors import ConfigError, NothingToRun
 from evalflow.core.report import CaseResult, Rerun, RunRecord
 from evalflow.core.values import count, preview
 from evalflow.settings import Settings
@@ -40,7 +40,7 @@ class Failures:
         # After `--cause 1`, the other causes have not gone away.
         failing += earlier.rerun.left if earlier.rerun else []
         if not failing:
-            raise ConfigError(_nothing_failed(earlier))
+            raise (NothingToRun if earlier.passed else ConfigError)(_nothing_failed(earlier))
         flags, asked = ["--failed", earlier.run_id], failing
         if settings.cause is not None:
             flags += ["--cause", str(settings.cause)]

@@ -12,7 +12,7 @@ from evalflow.reports import Report
 from evalflow.run.pipeline import Capacity, Scheduler, open_pipeline
 from evalflow.run.plan import Job, Plan
 from evalflow.run.session import Session
-from evalflow.run.state import Progress, ProgressListener, Run, StopReason
+from evalflow.run.state import Progress, ProgressListener, Run, StopReason, overall
 from evalflow.run.study import Result, Study, StudyFlow
 from evalflow.run.work import TaskRunner
 
@@ -98,13 +98,7 @@ class RunGroup(Study[Result]):
         self._all_open.set()
 
     def overall_progress(self) -> Progress:
-        """Over all the runs. Jobs that turned out not to be needed are no part of the total."""
-        each = [(run.progress, StopReason.NOT_NEEDED in run.stops) for run in self.runs.values()]
-        return Progress(
-            total=sum(one.done if cut_short else one.total for one, cut_short in each) or 1,
-            done=sum(one.done for one, _ in each),
-            missed=sum(one.missed for one, _ in each),
-        )
+        return overall(self.runs.values())
 
     def _show_progress(self, *_: int) -> None:
         if self._listener is not None:

@@ -32,7 +32,7 @@ class JudgeReply(NamedTuple):
 
 
 class JudgeSlots:
-    """The limits on one judge's requests. The variants of a comparison share them."""
+    """The limits on one judge's requests. The runs of a comparison or a suite share them."""
 
     def __init__(self, concurrency: int) -> None:
         self.free = asyncio.Semaphore(concurrency)

@@ -73,21 +73,37 @@ def _import(place: str) -> ModuleType:
     if not path.is_file():
         raise ConfigError(f"There is no file {place}.")
     path = path.resolve()
-    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
-    _search(path.parent if root == path.parent else root)
-    name = ".".join(path.relative_to(root).with_suffix("").parts)
+    root = import_root(path)
+    _search(root)
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     if root != path.parent:  # part of a package, so that its relative imports work
         sys.path.append(str(path.parent))
-        return importlib.import_module(name)
-    if name in sys.modules:
-        if getattr(sys.modules[name], "__file__", None) == str(path):
+        module = importlib.import_module(name)
+        if not _is_from(module, path):
+            raise ConfigError(f"{place} and {module.__file__} are both {name}. Rename a package.")
+        return module
+    while name in sys.modules:
+        if _is_from(sys.modules[name], path):
             return sys.modules[name]
         name = f"evalflow_user_{name}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)  # or the next import would get the half that did run
+        raise
     return module
+
+
+def import_root(file: Path) -> Path:
+    """The nearest folder above a file that is not a package."""
+    return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
+
+
+def _is_from(module: ModuleType, file: Path) -> bool:
+    return Path(getattr(module, "__file__", None) or "").resolve() == file
 
 
 def _search(folder: Path) -> None:
@@ -100,9 +116,9 @@ def users_code(doing: str, action: Callable[[], Any]) -> Any:
     token = _loading.set(doing)
     try:
         return action()
-    except ConfigError:
+    except (ConfigError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:  # such as SystemExit, or pytest's Skipped
         frames = traceback.extract_tb(error.__traceback__)
         users = [
             frame for frame in frames if is_users_file(frame.filename) and frame.filename[0] != "<"

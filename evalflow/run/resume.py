@@ -53,9 +53,9 @@ def check_subject(earlier: Manifest, fingerprint: str | None, settings: Settings
         )
 
 
-def restore_settings(given: Given, earlier: Manifest) -> Given:
+def restore_settings(given: Given, earlier: Given) -> Given:
     """The settings of a resume: those given now, and otherwise those that its run began with."""
-    stored, left_out = to_restore(earlier.settings), set()
+    stored, left_out = to_restore(earlier), set()
     # A resume runs the cases that a filter left out, unless the filter chose what was sampled.
     if "sample" not in stored or given.keys() & _SELECTION:
         left_out |= _SELECTION

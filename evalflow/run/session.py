@@ -1,17 +1,27 @@
 """The steps of a run, in order: open its folder, run the cases, confirm drops, and finish."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import ExitStack, aclosing, asynccontextmanager, nullcontext
 from typing import Any, Self
 
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.values import count
 from evalflow.gate import CaseAttempts
+from evalflow.judges import Judge
 from evalflow.reports import Report
 from evalflow.run.context import Context, FlowRunInfo, open_context
 from evalflow.run.fail_fast import Drops, FailFast
 from evalflow.run.finish import GateWork
+from evalflow.run.judge_queue import JudgeSlots
 from evalflow.run.pipeline import Capacity, Pipeline, open_pipeline
 from evalflow.run.plan import Job
 from evalflow.run.state import Run, StopReason
@@ -46,13 +56,23 @@ class Session:
             run.progress.advance()
             yield cls(run, context)
 
-    async def work(self, tasks: TaskRunner, run_shards: RunShards | None = None) -> None:
-        """Run the cases and then the gate task, which writes the report."""
+    async def work(
+        self,
+        tasks: TaskRunner,
+        run_shards: RunShards | None = None,
+        judge_slots: Mapping[Judge, JudgeSlots] | None = None,
+    ) -> None:
+        """Run the cases and then the gate task, which writes the report.
+
+        A caller whose runs share judges gives their `judge_slots`, and closes those judges itself.
+        """
         plan = self._run.plan
         capacity = Capacity(plan, plan.settings.concurrency)
+        if judge_slots:
+            capacity.judges = {judge: judge_slots[judge] for judge in capacity.judges}
 
         async def run_cases() -> None:
-            async with aclosing(capacity):
+            async with nullcontext() if judge_slots else aclosing(capacity):
                 await self._run_cases(tasks, capacity, run_shards)
 
         await self.work_through(tasks, run_cases)

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
@@ -233,6 +233,8 @@ class Run(Control):
         self._spent = 0.0
         self._group: list[Run] = beside._group if beside else []
         self._group.append(self)
+        self.shares_budget_with = self._group
+        """The runs whose spending counts against its budget, itself included."""
         self._has_results = False
 
     def prepare(self) -> None:
@@ -245,8 +247,8 @@ class Run(Control):
     @property
     def budget_left(self) -> float | None:
         """Dollars, or `None` if there is no budget."""
-        budget = self.plan.settings.budget
-        return None if budget is None else budget - sum(run._spent for run in self._group)
+        budget, runs = self.plan.settings.budget, self.shares_budget_with
+        return None if budget is None else budget - sum(run._spent for run in runs)
 
     def stop(self, reason: StopReason, message: str) -> None:
         message = self.encoder.text(message)
@@ -324,4 +326,15 @@ class Run(Control):
             return
         self._spent += cost
         if round(self.budget_left or 0, 9) <= 0:
-            self.stop(StopReason.BUDGET, f"the budget of ${budget:g} is spent")
+            for run in self.shares_budget_with:
+                run.stop(StopReason.BUDGET, f"the budget of ${budget:g} is spent")
+
+
+def overall(runs: Iterable[Run]) -> Progress:
+    """Over all the runs. Jobs that turned out not to be needed are no part of the total."""
+    each = [(run.progress, StopReason.NOT_NEEDED in run.stops) for run in runs]
+    return Progress(
+        total=sum(one.done if cut_short else one.total for one, cut_short in each) or 1,
+        done=sum(one.done for one, _ in each),
+        missed=sum(one.missed for one, _ in each),
+    )

@@ -286,5 +286,5 @@ def _restored(
             "results would be a second chance of a false claim."
         )
     first = results.find(next(iter(earlier.runs.values()))).manifest
-    given = restore_settings({"seed": earlier.seed, **given}, first)
+    given = restore_settings({"seed": earlier.seed, **given}, first.settings)
     return given, earlier.stop_early if stop_early is None else stop_early

@@ -1,0 +1,1 @@
+"""A suite: the evaluations in some folders and files, run as one."""
