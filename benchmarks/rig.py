@@ -71,14 +71,14 @@ class Cost:
     megabytes: float
 
 
-def timed(words: list[object], env: dict[str, str], folder: Path) -> Cost:
-    """One whole process, which has to succeed."""
+def timed(words: list[object], env: dict[str, str], folder: Path, exit_code: int = 0) -> Cost:
+    """One whole process, which has to end with this exit code."""
     began = time.perf_counter()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(map(str, words), env=env, cwd=folder, **quiet) as child:
         _, status, usage = os.wait4(child.pid, 0)
     wall = time.perf_counter() - began
-    if status:
+    if os.waitstatus_to_exitcode(status) != exit_code:
         raise SystemExit(f"{words} failed.")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return Cost(wall, usage.ru_utime + usage.ru_stime, megabytes)

@@ -102,6 +102,12 @@ def job(tmp_path):
     return Job(tmp_path)
 
 
+def test_a_suite_is_given_one_target_a_line(job):
+    job.stand_in("evalflow")
+    job.run(RUN, target="my evals/\n*\n")
+    assert job.call[-3:] == ["--", "my evals/", "*"]
+
+
 @pytest.mark.slow
 def test_a_failed_run_keeps_its_exit_code_summary_and_reports(job):
     (job.folder / "shouting.py").write_text(EVALUATION)

@@ -38,7 +38,7 @@ class Origin:
     def file(self) -> str | None:
         """Relative, if it lies under the working directory."""
         path = Path(self.namespace.get("__file__") or "")
-        return _short(path) if path.suffix == ".py" else None
+        return short_path(path) if path.suffix == ".py" else None
 
     def variable(self, value: object) -> str | None:
         return next((name for name, held in self.namespace.items() if held is value), None)
@@ -56,9 +56,10 @@ def program(name: str) -> str:
     if found and Path(found).parent == python.parent:
         return name
     beside = python if name == "python" else python.with_name(name)
-    return _short(beside) if beside.exists() else name
+    return short_path(beside) if beside.exists() else name
 
 
-def _short(path: Path) -> str:
+def short_path(path: Path) -> str:
+    """Relative, if it lies under the working directory."""
     path = path.absolute()
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

@@ -110,8 +110,10 @@ def _silence_alert(deployment: str, block: UUID, block_name: str, after: timedel
 
 def _save(automation: Automation) -> str:
     with get_client(sync_client=True) as client:
-        if earlier := client.read_automations_by_name(automation.name):
-            client.update_automation(earlier[0].id, automation)
-        else:
-            client.create_automation(automation)
+        earlier = client.read_automations_by_name(automation.name)
+    if earlier:
+        automation.id = earlier[0].id
+        automation.update()
+    else:
+        automation.create()
     return automation.name

@@ -46,7 +46,6 @@ from evalflow.reports.text import (
     judge_work,
     label,
     line,
-    moment,
     percent,
     percent_range,
     spending,
@@ -152,6 +151,9 @@ class _Layout:
     def sections(self) -> Iterator[Section]:
         run, view = self.run, self.view
         yield causes_section(view, self.form, self._linked_case)
+        if run.trend and self.detail.past_runs:
+            recent = run.trend.model_copy(update={"runs": run.trend.runs[-self.detail.past_runs :]})
+            yield Section("Recent runs", [runs_table(recent)], key=True)
         yield self.scorers()
         yield self.metrics()
         yield from _confusion_matrices(run)[: self.detail.matrices]
@@ -162,9 +164,6 @@ class _Layout:
         if self.is_html:
             yield from _measures(run)
             yield from _trend(run)
-        elif run.trend and self.detail.past_runs:
-            recent = run.trend.model_copy(update={"runs": run.trend.runs[-self.detail.past_runs :]})
-            yield Section("Recent runs", [runs_table(recent)], key=True)
         yield self.fixed_cases()
         yield self.flaky_cases()
 
@@ -324,11 +323,9 @@ class _Layout:
         has_output = misses and attempt.error is None and not self.run.outcomes_only
         if detail.output and has_output and not (said and attempt.turns):
             details.append(self._output("output", attempt.output))
-        if detail.past_runs and (last := case.last_pass):
-            scores = last.attempt.scores
-            if all(scores.get(miss.scorer) for miss in misses):
-                title = f"last passing output ({moment(last.started)})"
-                details.append(self._output(title, last.attempt.output))
+        last = case.last_pass.attempt if detail.past_runs and case.last_pass else None
+        if last and all(last.scores.get(miss.scorer) for miss in misses):
+            details.append(self._output("last passing output", last.output))
         for miss in shown:
             marks = Span(", ".join(miss.marks), "tag", "bad" if miss.blocking else "warn")
             link = self._task_run(case.name, miss.scorer)

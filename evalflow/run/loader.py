@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from evalflow.core.errors import ConfigError, describe
+from evalflow.core.origin import short_path
 from evalflow.core.source import is_users_file
 from evalflow.settings import EvaluationArguments
 
@@ -125,7 +126,8 @@ def users_code(doing: str, action: Callable[[], Any]) -> Any:
         ]
         # An evaluation may be part of an installed package.
         users = users or [frame for frame in frames if frame.name == "<module>"][:1]
-        where = f" at {users[-1].filename}, line {users[-1].lineno}" if users else ""
+        last = users[-1] if users else None
+        where = f" at {short_path(Path(last.filename))}, line {last.lineno}" if last else ""
         raise ConfigError(f"{doing} failed{where}: {describe(error)}") from error
     finally:
         _loading.reset(token)

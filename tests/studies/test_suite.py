@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -213,7 +214,7 @@ def test_each_has_a_baseline_of_its_own(suite):
     member("one")
     member("two")
     for flag in "save", "compare":
-        with pytest.raises(ConfigError, match="Put {name} in the path"):
+        with pytest.raises(ConfigError, match="needs a baseline of its own"):
             suite(**{flag: "baseline.json"})
     suite(save="{name}.json")
     compared = suite(compare="{name}.json").reports
@@ -238,6 +239,13 @@ def test_one_budget_and_a_resume_that_never_takes_an_older_pass(suite):
     ]
     assert resumed.passed
     assert resumed.reports[2].run_id != yesterday.reports[2].run_id
+
+
+def test_a_stored_suite_is_resumed_with_its_settings(suite):
+    member("a", more="repeats=3")
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/suite-1", "evals/results/suites")
+    resumed = suite(resume=True)
+    assert (resumed.warnings, resumed.reports[0].repeats) == ([], 1)
 
 
 def test_after_an_interruption_no_other_starts(runner):

@@ -63,6 +63,7 @@ class SuiteRuns(Study[SuiteReport]):
             await in_turn(list(filter(_runs_alone, self._runs)))
         finally:
             await asyncio.gather(*(judge.aclose() for judge in self._slots), return_exceptions=True)
+        await flow.settle()
         return await asyncio.to_thread(self.conclude)
 
     async def _carry_out(self, flow: StudyFlow, run: Run) -> Report | NotRun:
