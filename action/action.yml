@@ -17,7 +17,9 @@ inputs:
   sample:
     description: Run a random sample of this many cases.
   seed:
-    description: Decides the sample.
+    description: Decides the sample, or the order of a quick run.
+  quick:
+    description: On a pull request, stop at a quick verdict. Set to true, or to a margin in points.
   threshold:
     description: The least share of cases that must pass.
   throttle-ms:
@@ -151,6 +153,7 @@ runs:
         INPUT_LIMIT: ${{ inputs.limit }}
         INPUT_SAMPLE: ${{ inputs.sample }}
         INPUT_SEED: ${{ inputs.seed }}
+        INPUT_QUICK: ${{ inputs.quick }}
         INPUT_THRESHOLD: ${{ inputs.threshold }}
         INPUT_THROTTLE_MS: ${{ inputs.throttle-ms }}
         INPUT_REPEATS: ${{ inputs.repeats }}

@@ -84,6 +84,14 @@ evaluate() {
         ;;
     esac
   done
+  # Other events run every case, so that one workflow also keeps the baseline.
+  if [[ -n $PULL_REQUEST$COMMENTED_PULL_REQUEST || $GITHUB_EVENT_NAME == merge_group ]]; then
+    case $INPUT_QUICK in
+      true) args+=(--quick) ;;
+      false | "") ;;
+      *) args+=("--quick=$INPUT_QUICK") ;;
+    esac
+  fi
   [[ $INPUT_STRICT != false ]] || args+=(--no-strict)
   [[ -z $INPUT_TARGET ]] || args+=(--)
   while IFS= read -r value; do

@@ -48,6 +48,7 @@ Given = Mapping[str, Any]
 
 LONGEST_NAME = 200
 DEFAULT_RETRIES = 2
+DEFAULT_MARGIN = 0.05
 
 
 class Baseline(Enum):
@@ -134,6 +135,15 @@ def _workers(value: object) -> object:
     if (isinstance(value, str) and ":" not in value) or (isinstance(value, int) and value < 1):
         raise ValueError
     return value
+
+
+def _margin(value: object) -> object:
+    """A share. Text, as from a flag, is in points."""
+    if isinstance(value, str):
+        value = round(float(value.removesuffix("%")) / 100, 9)
+    if isinstance(value, int | float) and not isinstance(value, bool) and not 0 < value < 1:
+        raise ValueError
+    return DEFAULT_MARGIN if value is True else value
 
 
 def _judge_names() -> list[str]:
@@ -304,7 +314,16 @@ class RunArguments(_SharedArguments):
     sample: Annotated[int | None, _whole(1), _SELECTS] = None
     """Only a random sample of so many cases."""
     seed: Annotated[int | None, Must("a whole number"), _SELECTS] = None
-    """Decides the sample. The same seed gives the same one."""
+    """Decides the sample, or the order of a quick run. The same seed gives the same one."""
+    quick: Annotated[
+        bool | float | str | None,
+        Must(
+            "True, or a margin: a share such as 0.05, or in a flag points such as 5", clean=_margin
+        ),
+        Offer("Gate", compare=False, command=None),
+    ] = False
+    """Run cases in a random order, only until the pass rate is shown to be within a margin of the
+    baseline's, or below the baseline's. By default 5 points: `--quick 5`, or `quick=0.05`."""
     judge_model: Annotated[str | None, _TEXT, Offer("Judge", restored=True)] = None
     """The judge's model."""
     judge_url: Annotated[str | None, _TEXT, Offer("Judge", deployment=False, restored=True)] = None
@@ -389,6 +408,10 @@ class Settings(EvaluationArguments, RunArguments):
         return self.resume if isinstance(self.resume, str) else "latest" if self.resume else None
 
     @property
+    def quick_margin(self) -> float | None:
+        return self.quick if isinstance(self.quick, float) else None
+
+    @property
     def asks_for_failures(self) -> bool:
         return bool(self.failed) or self.cause is not None
 
@@ -428,6 +451,11 @@ class Setting:
             return [list[str]]
         kinds = get_args(self.kind) or [self.kind]
         return [each for each in kinds if each in (bool, int, float, str)]
+
+    @property
+    def value_is_optional(self) -> bool:
+        """As in `--resume [RUN]`."""
+        return {bool, str} <= set(self.plain_types)
 
     @property
     def help(self) -> str:

@@ -192,7 +192,7 @@ def test_every_flag_of_the_command_is_an_input():
 
 def test_every_input_arrives_as_one_untouched_argument(job):
     text = """$(touch touched) `touch touched` "a" 'b'; * --quiet"""
-    special = {"json-out", "html-out", "junit-out", *SWITCHES, *OWN_INPUTS}
+    special = {"quick", "json-out", "html-out", "junit-out", *SWITCHES, *OWN_INPUTS}
     plain = ACTION["inputs"].keys() - special
     job.stand_in("evalflow")
     job.run(RUN, **dict.fromkeys(plain, text), **dict.fromkeys(SWITCHES, "true"), target=text)
@@ -221,6 +221,18 @@ def test_a_pull_request_has_a_branch_of_its_own(job, head):
     assert job.call[6:] == [f"--branch=pr-7/{head}"]
     job.run(RUN, branch="chosen")
     assert job.call[6:] == ["--branch=chosen"]
+
+
+@pytest.mark.parametrize(
+    ("given", "flags"), [("true", ["--quick"]), ("3", ["--quick=3"]), ("", [])]
+)
+def test_only_a_pull_request_gets_a_quick_verdict(job, given, flags):
+    job.stand_in("evalflow")
+    job.run(RUN, quick=given)
+    assert job.call[6:] == []
+    job.context = {"github.event.pull_request.number": "7"}
+    job.run(RUN, quick=given)
+    assert job.call[7:] == flags
 
 
 def after_workflow(repository, branch):

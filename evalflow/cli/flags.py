@@ -90,7 +90,7 @@ _THROTTLE_MS = Annotated[
 
 def _flag(setting: Setting, shown: bool, variables: bool) -> tuple[str, Any]:
     offer, kinds = OFFERS[setting.name], setting.plain_types
-    value_is_optional = kinds == [bool, str]  # as in --resume [RUN]
+    value_is_optional = setting.value_is_optional
     parameter = Parameter(
         name=setting.flag,
         negative=setting.negative_flag or (),
@@ -112,6 +112,6 @@ def _as_settings(flags: dict[str, Any]) -> dict[str, Any]:
     if flags.get("branch") == "":  # CI passes a setting that has no value so
         del flags["branch"]
     for name in flags.keys() & OFFERS.keys():
-        if SETTINGS[name].plain_types == [bool, str]:
+        if SETTINGS[name].value_is_optional:
             flags[name] = next(iter(flags[name]), True)
     return flags

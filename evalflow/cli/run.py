@@ -12,7 +12,7 @@ from evalflow.cli.flags import USUAL, Command, Format, Out, Printing, setting_fl
 from evalflow.core.errors import ConfigError
 from evalflow.core.origin import program
 from evalflow.engine import Run, check_server, execute, execute_study
-from evalflow.engine.lookup import plan_run
+from evalflow.engine.lookup import find_last_green, plan_run
 from evalflow.reports import Report, print_summary, progress_bar
 from evalflow.reports.text import visible
 from evalflow.run import Plan
@@ -90,7 +90,8 @@ def print_report(report: Report, format: Format, out: TextIO) -> None:
 
 def carry_out(plan: Plan, flags: Printing, out: TextIO) -> int:
     if flags.dry_run:
-        return print_dry_run(dry_run(plan), flags.output, out)
+        green = find_last_green(plan.name) if plan.scope.quick and plan.gate.last_green else None
+        return print_dry_run(dry_run(plan, green), flags.output, out)
     run = Run(plan)
     with nullcontext() if flags.quiet else progress_bar() as run.progress.listener:
         report = execute(run)

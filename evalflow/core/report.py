@@ -239,6 +239,20 @@ class Rerun(Record):
     """Those that this run did not score, as with `--cause`. The next `--failed` runs them too."""
 
 
+class QuickResult(Record):
+    """What a run with `--quick` showed about the pass rate that a full run would have."""
+
+    margin: float
+    """A share, such as 0.05."""
+    cases_run: int
+    interval: Interval | None
+    """Of that pass rate less the baseline's. Each end is wrong at most 5% of the time."""
+    finding: Literal["within-margin", "worse"] | None
+    """`None` if the run ended first, as on a broken limit."""
+    seed: int
+    not_checked: list[str]
+
+
 class Verdict(Record):
     """What the gate makes of a run's scores."""
 
@@ -263,6 +277,7 @@ class Verdict(Record):
     """What the statistical tests can and cannot detect with their history."""
     fresh: bool = optional(False)
     """It shares too few cases with its baseline to count drops, so its pass rate is tested."""
+    quick: QuickResult | None = optional()
     warnings: list[str]
     """What a reader should know before believing the verdict."""
     scorers: dict[Name, ScorerSummary]
@@ -291,7 +306,7 @@ class RunRecord(Verdict):
     stopped: str | None
     """Why the run ended early."""
     not_run: list[Name]
-    """The cases that a stopped run did not finish. They are not in `cases`."""
+    """The cases that a stopped or quick run did not finish. They are not in `cases`."""
     selection: str | None
     """The flags that narrowed the run, such as "--filter tags=billing"."""
     sampled_from: int | None = optional()

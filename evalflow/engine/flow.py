@@ -126,7 +126,8 @@ class EvalFlowRun(WaitedFlowRun[Report]):
     def final_state(self, result: Report, *, data: object = None) -> State[Any]:
         outcome = "; ".join(result.violations) or f"{result.pass_rate:.0%} of the cases passed."
         if self.run.plan.scope.history and not (result.complete or result.stopped):
-            outcome = f"Partial run ({result.selection or 'not every score is new'}): {outcome}"
+            why = "--quick" if result.quick else result.selection or "not every score is new"
+            outcome = f"Partial run ({why}): {outcome}"
         message = storable(self.run.encoder.text(outcome, 2_000))
         if self.run.interrupted and result.stopped:
             return Cancelled(message=message)

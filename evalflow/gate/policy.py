@@ -39,6 +39,8 @@ class Scope:
     """The outputs come with the cases, and no subject is called."""
     unjudged: bool = False
     """`--judge none` leaves scores out."""
+    quick: bool = False
+    """It has a quick verdict, which checks less than the whole gate even if every case runs."""
     branch: str | None = None
     compares: bool = False
     """`compare` was given."""
@@ -79,7 +81,7 @@ def is_complete(
 ) -> bool:
     """Whether every case and scorer ran on new outputs. A `fresh` sample stands for all."""
     narrowed = (scope.selection and not (scope.sampled and fresh)) or scope.unjudged or stopped
-    return scope.is_current and not (narrowed or replayed)
+    return scope.is_current and not (narrowed or replayed or scope.quick)
 
 
 def has_every_case(scope: Scope) -> bool:
@@ -130,6 +132,7 @@ def why_not_save(
     is_baseline: bool,
     stopped: bool = False,
     replayed: bool = False,
+    quick: bool = False,
 ) -> str | None:
     """Why the run may not be saved as a baseline.
 
@@ -141,6 +144,8 @@ def why_not_save(
         return "this run stopped early"
     if replayed:
         return "this run replayed model calls"
+    if quick:
+        return "this was a quick run"
     if lost:
         return "this run's results could not all be written"
     if run.overtaken:

@@ -131,9 +131,11 @@ class _Layout:
         run, view = self.run, self.view
         if not self.is_html:  # whose gauge shows it
             yield view.tally
-        elif not run.violations:
+        elif not (run.violations or run.quick):
             allowed = f", allowing for {count(len(view.failing), 'case')} with a miss"
             yield f"Every limit held{allowed if view.failing else ''}."
+        if view.shown:
+            yield view.shown
         if view.fixed_since:
             yield view.fixed_since
         if self.form == "markdown" and view.against_baseline:
@@ -175,6 +177,10 @@ class _Layout:
         if run.sampled_from:
             drawn = len(run.cases) + len(run.not_run)
             yield Fact("Cases", f"a random sample: {drawn:,} of {run.sampled_from:,}")
+        if run.quick:
+            yield Fact("Order", f"random, with --seed {run.quick.seed}")
+            drops = names([case.name for case in view.broken], min(most, 20), case_link)
+            yield Fact("Drops", [drops, soft(" (not gated)")] if view.broken else None, key=True)
         yield Fact("Baseline", self._baseline(), key=True)
         for title, change in difference_facts(run.difference).items():
             yield Fact(title, change, key=True)
@@ -200,7 +206,11 @@ class _Layout:
         yield from locations(run.folder, "report.html", run.url)
         yield Fact("Run again", None if run.passed else command(view.first_rerun))
         yield Fact("Failures", command(view.rerun_failures))
-        yield Fact("Resume", command(view.resume), key=True)
+        yield Fact(
+            "Full run" if run.quick and run.exit_code != 3 else "Resume",
+            command(view.resume),
+            key=True,
+        )
         yield Fact("Approve", command(view.approve), key=True)
 
     def _baseline(self) -> str | None:
@@ -236,7 +246,8 @@ class _Layout:
             return alarm(text, view.breached(scorer, "miss"))
 
         def drops(scorer: str) -> Span:
-            text = f"{len(of[scorer].broke):,} / {of[scorer].allowed_drops:,}"
+            allowed = "any" if run.quick else f"{of[scorer].allowed_drops:,}"
+            text = f"{len(of[scorer].broke):,} / {allowed}"
             return alarm(text, view.breached(scorer, "drop"))
 
         def status(scorer: str) -> Tone:

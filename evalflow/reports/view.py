@@ -69,11 +69,28 @@ class ReportView:
         run = self.run
         if not self.scored:
             return "No case was scored."
+        if run.quick:  # it draws unsteady cases more often, so their rate would mislead
+            ran = f"{len(run.cases):,} of {count(len(run.cases) + len(run.not_run), 'case')}"
+            return f"A quick run of {ran}, of which {self.passed:,} passed."
         rate = percent(run.pass_rate)
         if run.interval:
             rate += f" (95% interval {percent_range(run.interval)})"
         needed = "" if run.threshold is None else f", threshold {percent(run.threshold)}"
         return f"{self.passed:,} of {count(self.scored, 'case')} passed: {rate}{needed}."
+
+    @property
+    def shown(self) -> str | None:
+        """What a quick run showed about the pass rate."""
+        quick = self.run.quick
+        if not (quick and quick.finding and quick.interval) or self.run.exit_code == 3:
+            return None
+        where = f"above the baseline's, or less than {quick.margin * 100:g} points below it"
+        where = "below the baseline's" if quick.finding == "worse" else where
+        low, high = map(_points, quick.interval)
+        return (
+            f"A full run's pass rate would be {where} (a change of {low} to {high} points). Over "
+            "random orders of these cases, such a finding is wrong at most 5% of the time."
+        )
 
     @property
     def against_baseline(self) -> str | None:
@@ -92,6 +109,8 @@ class ReportView:
             # The reason is among the violations.
             left = f": {count(len(run.not_run), 'case')} did not run" if run.not_run else ""
             caveats.append(f"Stopped early{left}.")
+        if run.quick:
+            caveats.append(f"Not checked: {line('; '.join(run.quick.not_checked), 500)}.")
         if run.selection and not run.complete:
             caveats.append(f"Partial run: {line(run.selection)}")
         if run.selection and not run.complete and run.passed and self.failing:
@@ -242,7 +261,7 @@ class ReportView:
     def resume(self) -> str | None:
         """The command that may give a verdict: it runs what is missing, and the errors again."""
         run = self.run
-        unfinished = run.stopped or (run.inconclusive and self.with_errors)
+        unfinished = run.stopped or run.quick or (run.inconclusive and self.with_errors)
         return run.resume_command if unfinished else None
 
     @property

@@ -1,6 +1,7 @@
 """Checks an evaluation with a run's settings, and builds the plan of that run."""
 
 import os
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -93,6 +94,10 @@ def make_plan(
     if settings.branch and not side_branch(settings.branch) and settings.compare is None:
         # Any branch implies it. A run of the main line stores no branch for a resume to go by.
         settings = Settings.of(evaluation, {**settings.given, "compare": LAST_GREEN})
+    if settings.quick and settings.seed is None:
+        # With one seed for every run, a fault in the cases that it draws last would never be seen.
+        seed = random.SystemRandom().randrange(1_000_000)
+        settings = Settings.of(evaluation, {**settings.given, "seed": seed})
 
     subject = None if settings.subject is None else adapt(settings.subject)
     rows, total = read_and_count(settings)
@@ -123,10 +128,12 @@ def make_plan(
         cases_in_data=total,
         recorded=subject is None,
         unjudged=any(scorer.lacks_judge(each.case) for scorer in scorers for each in cases),
+        quick=bool(settings.quick),
         branch=branch and safe_name(branch, redact),
         compares=settings.compare is not None,
         last_green=settings.compare == LAST_GREEN.value,
     )
+    _check_quick(settings, scope)
     if subject and scope.sampled:
         drawn = {each.case.name for each in cases}
         scope = replace(scope, unsampled=[c.case.name for c in every if c.case.name not in drawn])
@@ -186,6 +193,22 @@ def _check_replay(settings: Settings) -> None:
     if settings.subject is None:
         raise ConfigError("replay is for a subject's model calls, and there is no subject.")
     patch_clients()
+
+
+def _check_quick(settings: Settings, scope: Scope) -> None:
+    if not settings.quick:
+        return
+    if not (scope.compares or scope.branch):
+        raise ConfigError("--quick needs a baseline. Add --compare FILE, or --compare last-green.")
+    clashes = {
+        "--sample: it draws the cases itself": settings.sample,
+        "--failed: failures say nothing about the pass rate": settings.asks_for_failures,
+        "--judge none: the skipped scores would raise the pass rate": scope.unjudged,
+        "--batch: it needs each score before it goes on": settings.batch,
+        "--dask: it needs each result before it goes on": settings.dask,
+    }
+    if clash := next((why for why, given in clashes.items() if given), None):
+        raise ConfigError(f"--quick cannot go with {clash}.")
 
 
 def _check_dask(settings: Settings, load: Loader | None) -> None:

@@ -8,10 +8,12 @@ from datetime import UTC, datetime
 
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.experiment import Experiment, PastRun, RunFacts, watched_pairs
-from evalflow.gate import WINDOW, Gate, Reference, policy
+from evalflow.gate import WINDOW, Gate, policy
 from evalflow.gate.best_case import BestCase
 from evalflow.gate.policy import Resumption
+from evalflow.gate.quick import QuickGate
 from evalflow.reports import Report
+from evalflow.run.quick import quick_gate
 from evalflow.run.resume import check_subject, surroundings
 from evalflow.run.state import Run
 from evalflow.store.history import History, Past, read_last_green, read_past, read_since
@@ -39,6 +41,7 @@ class Context:
     timings: Mapping[str, float]
     """Each case's seconds in earlier runs."""
     best_case: BestCase
+    quick: QuickGate | None
     suspects: Sequence[str]
     """For `--fail-fast`: the cases that have missed lately, the latest first."""
     started: datetime
@@ -75,6 +78,8 @@ async def open_context(
         earlier = await _examine(run, history, resumed)
     past = await _read_past(run, history)
     baseline, baseline_name = _baseline(run, past, earlier)
+    best_case = plan.best_case(baseline, past.normal)
+    quick = await asyncio.to_thread(quick_gate, plan, best_case)
     timings = results.timings(plan.name)
     suspects = _suspects(run, past, baseline) if plan.settings.fail_fast else []
 
@@ -92,22 +97,14 @@ async def open_context(
     if earlier and replayed is None:
         await _begin_retrial(run, earlier.folder)
 
-    reference = Reference(
-        baseline=baseline,
-        baseline_file=plan.gate.baseline_name,
-        history=past.normal,
-        fingerprints=plan.fingerprints,
-        scope=plan.scope,
-    )
-    gate = Gate([each.name for each in plan.scorers], plan.gate.limits, reference)
-    cases = [(each.case, len(each.jobs)) for each in plan.cases]
     return Context(
         folder=folder,
         history=history,
         recent=[each for each in past.recent if each.run.run_id != folder.manifest.run_id],
-        gate=gate,
+        gate=best_case.gate,
         timings=timings,
-        best_case=BestCase(gate, cases, policy.has_every_case(plan.scope)),
+        best_case=best_case,
+        quick=quick,
         suspects=suspects,
         started=started,
         flow_run=flow_run,

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 from evalflow.core.attempt import Attempt
 from evalflow.core.case import Case
 from evalflow.core.encoder import restore
+from evalflow.core.experiment import Experiment
 from evalflow.core.record import Record
 from evalflow.core.usage import Usage
 from evalflow.core.values import count
 from evalflow.judges import Judge, JudgeError
 from evalflow.judges.grading import first_requests
 from evalflow.run.plan import Job, Plan, PlannedScorer, sharing_requests
+from evalflow.run.quick import cases_needed, quick_gate
 from evalflow.store.caches import FileStore
 from evalflow.store.journal import AttemptEntry, Ledger, read_journal
 from evalflow.subjects.recordings import recorded_attempt
@@ -67,7 +69,8 @@ class DryRun(NamedTuple):
         return {"name": self.name, "dry_run": True, "exit_code": self.exit_code} | self.facts
 
 
-def dry_run(plan: Plan) -> DryRun:
+def dry_run(plan: Plan, last_green: Experiment | None = None) -> DryRun:
+    """Only a quick run that is compared with `last_green` needs it."""
     work = estimate(plan)
     lines = [
         f"{plan.name} is ready: {count(work.cases, 'case')}, {count(len(work.scorers), 'scorer')}.",
@@ -79,9 +82,19 @@ def dry_run(plan: Plan) -> DryRun:
         lines.append(work.cost_in_words())
     if work.not_estimated:
         lines.append(work.omissions_in_words())
-    if plan.gate.limits.may_rerun and plan.subject:
-        lines.append("A drop or a change that may be noise would run again, which adds calls.")
     facts = {"warnings": plan.warnings, "gate": plan.gate_in_words} | work.model_dump()
+    baseline = plan.gate.baseline or last_green
+    if gate := quick_gate(plan, plan.best_case(baseline and plan.names.adopt(baseline))):
+        cases = cases_needed(plan, gate)
+        calls, asked = (n * cases // work.cases for n in (work.subject_calls, work.judge_requests))
+        facts["quick"] = {"cases": cases, "subject_calls": calls, "judge_requests": asked}
+        lines.append(
+            f"That is for every case. With --quick, an unchanged subject would take about "
+            f"{count(cases, 'case')}: {count(calls, 'subject call')} and "
+            f"{count(asked, 'judge request')}. One that is slightly worse takes the most."
+        )
+    elif plan.gate.limits.may_rerun and plan.subject:
+        lines.append("A drop or a change that may be noise would run again, which adds calls.")
     return DryRun(plan.name, facts, [*lines, *plan.gate_in_words, *plan.warnings])
 
 

@@ -121,6 +121,7 @@ class GateWork(Work):
             is_baseline=plan.gate.saves_to_baseline,
             stopped=report.stopped is not None,
             replayed=is_replayed(report.replay),
+            quick=plan.scope.quick,
         ):
             self.run.warn(f"{file} is left as it was, because {why}.")
             return
@@ -183,7 +184,9 @@ class GateWork(Work):
         run, plan = self.run, self.run.plan
         context, reference = self._context, self._context.gate.reference
         whole, manifest = policy.has_every_case(plan.scope), context.folder.manifest
-        if why := run.stops.get(StopReason.CANNOT_PASS):
+        if context.quick:
+            verdict = context.quick.decide(finished, run.stopped)
+        elif why := run.stops.get(StopReason.CANNOT_PASS):
             verdict = context.best_case.verdict(finished, why)
         else:
             verdict = context.gate.decide(finished, stopped=run.stopped, whole=whole)
@@ -193,7 +196,9 @@ class GateWork(Work):
             recent = max(recent_after(last, experiment), experiment.recent, key=runs_in)
             experiment = experiment.model_copy(update={"recent": recent})
         before = reference.baseline and passes(reference.baseline, plan.gate.limits.pass_rule)
+        difference = from_baseline(verdict, experiment, reference.baseline, context.recent)
         run_id = manifest.run_id
+        resume = plan.resume_command(run_id, quick=verdict.exit_code == 3)
         names = {each.case.name for each in finished}
         cases = list(map(_with_case_data, verdict.cases, finished))
         attempts = [attempt for each in finished for attempt in each.attempts]
@@ -224,7 +229,7 @@ class GateWork(Work):
             sampled_from=plan.scope.cases_in_data if plan.scope.sampled else None,
             baseline=manifest.baseline,
             baseline_pass_rate=before.share if before and before.attempts else None,
-            difference=from_baseline(verdict, experiment, reference.baseline, context.recent),
+            difference=None if verdict.quick else difference,
             branch=manifest.branch,
             strict=plan.gate.limits.strict,
             resumed_from=manifest.resumed_from,
@@ -239,7 +244,7 @@ class GateWork(Work):
             folder=str(self._context.folder.location),
             url=context.flow_run.url,
             command=shlex.join(plan.command) if plan.command else None,
-            resume_command=None if manifest.stored_outputs else plan.resume_command(run_id),
+            resume_command=None if manifest.stored_outputs else resume,
             failed_command=plan.failed_command(run_id),
             experiment=experiment,
         )

@@ -11,13 +11,15 @@ from uuid import uuid4
 from evalflow.core.attempt import AttemptResult
 from evalflow.core.case import Case
 from evalflow.core.encoder import Encoder
-from evalflow.core.experiment import ConfigDigests, Experiment, Fingerprints
+from evalflow.core.experiment import ConfigDigests, Experiment, Fingerprints, PastRun
 from evalflow.core.fingerprint import differs, digest, fingerprint
 from evalflow.core.names import new_run_id, safe_name
 from evalflow.core.score import SKIPPED_BY_CASE, SKIPPED_WITH_NO_JUDGE, Score
 from evalflow.core.secrets import Redactor
-from evalflow.gate import Limits
-from evalflow.gate.policy import Scope
+from evalflow.gate import Gate, Limits, Reference
+from evalflow.gate.best_case import BestCase
+from evalflow.gate.policy import Scope, has_every_case
+from evalflow.gate.quick import quick_gate_in_words
 from evalflow.gate.wording import in_sentences
 from evalflow.judges import Judge, Judged
 from evalflow.run.failed import Failures
@@ -182,12 +184,12 @@ class Plan:
     @cached_property
     def digests(self) -> ConfigDigests:
         """Digests of the cases, scorers and gate, by which a resume sees what has changed."""
-        gate = self.gate
+        gate, margin = self.gate, self.settings.quick_margin
         given = gate.baseline if gate.baseline_name == GIVEN_EXPERIMENT else None
         return ConfigDigests(
             cases=digest([job.key for job in self.jobs])[:12],
             scorers=fingerprint({each.name: each.key for each in self.scorers}),
-            limits=fingerprint(gate.limits),
+            limits=fingerprint([gate.limits, margin] if margin else gate.limits),
             baseline=digest([gate.last_green, gate.baseline_name, given])[:12],
             branch=digest(self.scope.branch)[:12],
         )
@@ -195,12 +197,27 @@ class Plan:
     @property
     def gate_in_words(self) -> list[str]:
         """What would fail the run, in sentences. It is for a dry run, so it reads no history."""
+        if margin := self.settings.quick_margin:
+            return [quick_gate_in_words(margin)]
         gate, cases = self.gate, [(each.case, len(each.jobs)) for each in self.cases]
         has_baseline = None if gate.last_green else gate.baseline is not None
         said = in_sentences(
             [x.name for x in self.scorers], gate.limits, self.scope, cases, has_baseline
         )
         return [self.redact(sentence) for sentence in said]
+
+    def best_case(self, baseline: Experiment | None, history: Sequence[PastRun] = ()) -> BestCase:
+        """The gate against this baseline, with the cases that the run sets out to do."""
+        reference = Reference(
+            baseline=baseline,
+            baseline_file=self.gate.baseline_name,
+            history=history,
+            fingerprints=self.fingerprints,
+            scope=self.scope,
+        )
+        gate = Gate([each.name for each in self.scorers], self.gate.limits, reference)
+        cases = [(each.case, len(each.jobs)) for each in self.cases]
+        return BestCase(gate, cases, has_every_case(self.scope))
 
     def has_baseline_of(self, earlier: Manifest) -> bool:
         """Whether `compare` names the same file or experiment as in an earlier run."""
@@ -234,10 +251,13 @@ class Plan:
         kept["failed"] = self.failures and self.failures.run_id
         return to_restore(kept)
 
-    def resume_command(self, run_id: str) -> str | None:
+    def resume_command(self, run_id: str, *, quick: bool = False) -> str | None:
+        """With `quick`, a quick run stays one. Otherwise the command runs all its other cases."""
         if self.command is None:
             return None
         flags = [*self.scope.selection, *as_flags(self.settings.given, "resume")]
+        if quick and (margin := self.settings.quick_margin):
+            flags += ["--quick", f"{margin * 100:g}"]
         return shlex.join([*self.command, *flags, "--resume", run_id])
 
     def failed_command(self, run_id: str) -> str | None:

@@ -24,6 +24,7 @@ from evalflow.run.finish import GateWork
 from evalflow.run.judge_queue import JudgeSlots
 from evalflow.run.pipeline import Capacity, Pipeline, open_pipeline
 from evalflow.run.plan import Job
+from evalflow.run.quick import QuickRun
 from evalflow.run.state import Run, StopReason
 from evalflow.run.work import TaskRunner
 from evalflow.store.history import History
@@ -98,6 +99,11 @@ class Session:
         self, tasks: TaskRunner, capacity: Capacity, run_shards: RunShards | None
     ) -> None:
         run = self._run
+        if gate := self._context.quick:
+            quick = QuickRun(run, gate, capacity)
+            async with open_pipeline(run, tasks, capacity, quick.scheduler(run.name)) as pipeline:
+                await quick.work(pipeline)
+            return
         suspects, others = self._in_order()
         watch = FailFast(run, self._context.best_case, self._extra)
         fail_fast = run.plan.settings.fail_fast
@@ -116,7 +122,7 @@ class Session:
 
     def _due(self) -> Drops:
         context = self._context
-        if not context.gate.limits.may_rerun:
+        if context.quick or not context.gate.limits.may_rerun:
             return {}
         return context.gate.reruns(self._finished(), whole=context.best_case.whole)
 
@@ -176,6 +182,8 @@ class Session:
         run, plan = self._run, self._run.plan
         whole = len(finished) == len(plan.cases)
         run.close_results()
+        if self._context.quick and run.stopped_as_asked and set(run.stops) != {StopReason.BUDGET}:
+            run.stops.clear()  # it has its verdict
         if whole and run.stopped_as_asked and not self._due():
             if why := run.stops.get(StopReason.BUDGET):
                 run.warn(f"The run finished, but only just: {why}.")

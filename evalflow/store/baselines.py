@@ -83,6 +83,8 @@ def parse_experiment(content: bytes, source: str) -> Experiment:
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{source} is not an experiment: it is not JSON ({error}).") from None
     if isinstance(document, dict) and isinstance(document.get("experiment"), dict):
+        if document.get("quick"):
+            raise ConfigError(f"{source} is the report of a quick run, which cannot be a baseline.")
         document = document["experiment"]  # a run's report.json
     found = document.get("format") if isinstance(document, dict) else None
     if found != 2:

@@ -16,7 +16,7 @@ from evalflow.run.loader import load_evaluation
 from evalflow.run.plan import Plan, PlannedCase, Source
 from evalflow.settings import Given, as_flags
 
-NOT_FOR_A_RESCORE = {"resume", "repeats", "confirm", "dask", "replay"}
+NOT_FOR_A_RESCORE = {"resume", "repeats", "confirm", "dask", "replay", "quick"}
 
 
 def plan_rescore(target: str, run: str, given: Given) -> Plan:

@@ -1,0 +1,87 @@
+"""`--quick`: checks that a run can have a quick verdict, and stops it once it has one."""
+
+from collections.abc import Mapping
+
+from evalflow.core.errors import ConfigError
+from evalflow.core.values import count
+from evalflow.gate import CaseAttempts
+from evalflow.gate.best_case import BestCase
+from evalflow.gate.quick import QuickGate, QuickTest
+from evalflow.run.fail_fast import FailFast
+from evalflow.run.lockstep import Lockstep
+from evalflow.run.pipeline import Capacity, Pipeline
+from evalflow.run.plan import Job, Plan
+from evalflow.run.state import Run, StopReason
+
+# Shares of the cases: the most that a quick run may need at best, and without a warning.
+_POINTLESS, _LITTLE_SAVED = 0.9, 0.75
+
+
+def quick_gate(plan: Plan, whole_run: BestCase) -> QuickGate | None:
+    """The gate of a quick run. Raises `ConfigError` if it could not save anything."""
+    if (margin := plan.settings.quick_margin) is None:
+        return None
+    if whole_run.gate.reference.baseline is None:
+        raise ConfigError(
+            "--quick needs a baseline, and there is none yet. Make one with a run without --quick."
+        )
+    gate = QuickGate(whole_run, margin, plan.settings.seed or 0)
+    cases, always, points = len(gate.order), len(gate.plan.always), f"{margin * 100:g} points"
+    if gate.plan.drawn and gate.plan.baseline_rate <= margin:
+        raise ConfigError(
+            f"--quick would pass any subject, as the baseline's pass rate is within {points} of 0. "
+            "Run without --quick."
+        )
+    if not gate.plan.drawn or gate.plan.cases_needed(steady=True) >= _POINTLESS * cases:
+        why = f" ({always:,} of which have a `must` or are not in the baseline)" if always else ""
+        raise ConfigError(
+            f"--quick would save nothing: {count(cases, 'case')}{why} are too few for a margin of "
+            f"{points}. Run without --quick, or give a wider margin."
+        )
+    return gate
+
+
+def cases_needed(plan: Plan, gate: QuickGate) -> int:
+    """About how many cases an unchanged subject takes, with those in flight at the verdict."""
+    in_flight = plan.settings.concurrency // plan.settings.repeats
+    return min(gate.plan.cases_needed() + in_flight, len(gate.order))
+
+
+class QuickRun(Lockstep):
+    """Runs the cases in the gate's order, until the test has a finding or a limit is broken."""
+
+    def __init__(self, run: Run, gate: QuickGate, capacity: Capacity) -> None:
+        super().__init__({run.name: run}, gate.order, capacity)
+        self._run, self._gate, self._test = run, gate, QuickTest(gate.plan)
+        self._limits = FailFast(run, gate.best_case, extra={})
+        self._begun = {job.key: job for job in self.jobs(run.name) if run.ledger.attempt(job.key)}
+        """On a resume, the jobs that the journal has, until each is done."""
+
+    async def work(self, pipeline: Pipeline) -> None:
+        run, needed, cases = self._run, cases_needed(self._run.plan, self._gate), len(self.order)
+        if needed >= _LITTLE_SAVED * cases:
+            said = f"--quick saves little here: it needs about {needed:,} of the {cases:,} cases."
+            run.notify(said)
+            run.warn(said)
+        others = [job for job in self.jobs(run.name) if job.key not in self._begun]
+        # All of these come first, or an error beyond the verdict would never be tried again.
+        await pipeline.work(list(self._begun.values()))
+        self._stop_if_decided()
+        await pipeline.work(others)
+
+    async def turn(self, name: str, job: Job) -> None:
+        if job.key not in self._begun:
+            await super().turn(name, job)
+
+    def done(self, name: str, job: Job) -> None:
+        self._begun.pop(job.key, None)
+        self._limits.done(job)
+        super().done(name, job)
+
+    def count(self, case: str, attempts: Mapping[str, CaseAttempts]) -> None:
+        self._test.add(case, self._gate.result_of(attempts[self._run.name]))
+        self._stop_if_decided()
+
+    def _stop_if_decided(self) -> None:
+        if self._test.finding and not self._begun:
+            self._run.stop(StopReason.NOT_NEEDED, "--quick had seen enough")
