@@ -12,7 +12,7 @@ from evalflow.core.experiment import Fingerprints
 from evalflow.core.fingerprint import fingerprint
 from evalflow.core.names import safe_name, side_branch
 from evalflow.core.origin import program
-from evalflow.core.secrets import Redactor
+from evalflow.core.secrets import Redactor, path_secrets
 from evalflow.gate.policy import Scope
 from evalflow.judges import Judge
 from evalflow.run.cases import case_fingerprint, plan_cases, read_and_count, select
@@ -105,7 +105,8 @@ def make_plan(
     scorers = plan_scorers(settings, rows, journal_keys)
     judges = judges_of(scorers)
     held = [secret for holder in (subject, *judges) if holder for secret in holder.secrets]
-    redact = Redactor(held)
+    # If no scorer needs the judge, none holds its address, but the report's commands still do.
+    redact = Redactor([*held, *path_secrets(settings.judge_url or "")])
     every = plan_cases(rows, recorded=subject is None, repeats=settings.repeats, redact=redact)
     case_names = CaseNames(rows, redact)
     failures = Failures.of(settings, results, {x.case.name for x in every}, case_names, warnings)

@@ -297,6 +297,13 @@ def test_a_shared_judge_or_subject_gets_no_more_calls_than_its_limit(suite):
     assert sys.modules["limits"].most == {"judge": 3, "subject": 2}
 
 
+def test_a_key_in_the_judges_address_is_not_stored(suite):
+    member("green")
+    key = "k8Jq2mZx7Vb4Nc1Lw9Rt5Ys3"
+    report = suite(judge="openai", judge_model="m", judge_url=f"http://127.0.0.1:1/{key}/v1")
+    assert key not in report.to_json() + Path(report.folder, "suite.json").read_text()
+
+
 def test_a_copy_that_is_lost_costs_the_pass(runner):
     member("green")
     plan = plan_suite(["evals"], {"json_out": "out.json", "junit_out": "out.xml"})

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.origin import program
-from evalflow.core.secrets import Redactor
+from evalflow.core.secrets import Redactor, path_secrets
 from evalflow.judges import Judge
 from evalflow.reports import Report
 from evalflow.run import Run, Session, StopReason
@@ -30,7 +30,7 @@ class SuiteRuns(Study[SuiteReport]):
     description = "The verdict of each evaluation. Its subflow has its own report."
 
     def __init__(self, plan: SuitePlan, listener: ProgressListener | None = None) -> None:
-        super().__init__(plan.name, Redactor())
+        super().__init__(plan.name, Redactor(path_secrets(plan.given.get("judge_url", ""))))
         self.plan, self._listener = plan, listener
         self._folder = plan.suites / self.id
         self._runs = [Run(each, listener and self._show_progress) for each in plan.plans]
