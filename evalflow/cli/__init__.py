@@ -12,13 +12,15 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The `evalflow` command."""
-    from evalflow.cli import doctor, export, history, init, run, schedule, show, studies, why
+    from evalflow.cli import doctor, export, history, init, run, schedule, show, studies, view, why
 
     app = _app("evalflow", "Evaluate LLM agents and RAG applications on Prefect.")
     commands: tuple[Callable[..., int | None], ...] = (
         init.init,
         init.generate,
         run.run,
+        view.list_,
+        view.view,
         show.show,
         why.why,
         show.diff,

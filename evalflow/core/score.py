@@ -82,6 +82,8 @@ class Score(Record):
     """The reply of a judge that could not be read."""
     wrong_steps: list[int] | None = optional()
     """Indexes into the attempt's steps of those that are extra, differ or are out of order."""
+    wrong_turns: list[int] | None = optional()
+    """The turns that wrote a wrong value into the state, numbered by the user's messages."""
     claims: Annotated[list[Claim] | None, CutAt(2_000)] = optional()
     """For faithfulness: each claim of the output, with its verdict."""
     retries: int = optional(0)

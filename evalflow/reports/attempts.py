@@ -1,6 +1,7 @@
 """What reports read from a case's attempts: steps, turns, state, claims, refs and files."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,8 +12,8 @@ from evalflow.core.report import CaseResult
 from evalflow.core.score import Claim, Score
 from evalflow.core.step import Step
 from evalflow.core.values import as_text, count, preview
-from evalflow.reports.differences import Piece, contrast
-from evalflow.reports.text import call, decimal, label, line
+from evalflow.reports.differences import Line, Piece, changed_lines, contrast, edited_texts
+from evalflow.reports.text import call, decimal, label, line, listing
 from evalflow.scorers.call_diff import compare_calls
 from evalflow.scorers.matches import Path, differences
 from evalflow.tracing.messages import from_json
@@ -44,6 +45,14 @@ def attempts_to_unfold(case: CaseResult) -> set[int]:
         if score.missed and not any(each.scores[name].missed for each in shown):
             shown.append(worst_attempt(case, name))
     return set(map(id, shown))
+
+
+def passed_last_time(case: CaseResult) -> str | None:
+    """If the case's last pass missed other scorers: those that it passed and that miss now."""
+    then = case.last_pass.attempt.scores if case.last_pass else {}
+    if not any(score.missed for score in then.values()):
+        return None
+    return listing([name for name, score in case.scores.items() if score.missed and then.get(name)])
 
 
 def input_beside_name(case: CaseResult, most: int) -> str | None:
@@ -78,13 +87,16 @@ def short_reason(score: Score) -> str:
 
 def provenance(score: Score) -> list[str]:
     """Who gave a score, and how sure they were."""
-    likeliest = sorted((score.probabilities or {}).items(), key=lambda item: -item[1])[:4]
+    # With several claims, the probabilities are those of one, and another may be quoted.
+    overall = len(score.claims or ()) < 2
+    chances = score.probabilities if overall else None
+    likeliest = sorted((chances or {}).items(), key=lambda item: -item[1])[:4]
     parts = [
         score.judge and f"judge {label(score.judge)}",
         score.model and score.model not in (score.judge or "") and label(score.model),
         score.escalated and "escalated",
         ", ".join(f"p({label(answer, 40)}) {decimal(p)}" for answer, p in likeliest),
-        score.confidence is not None and f"confidence {decimal(score.confidence)}",
+        overall and score.confidence is not None and f"confidence {decimal(score.confidence)}",
         score.retries and f"retries {score.retries}",
     ]
     return [part for part in parts if isinstance(part, str) and part]
@@ -130,6 +142,22 @@ def pair_wrong_calls(attempt: AttemptResult, wanted: Sequence[Step] | None) -> C
     return found
 
 
+def calls_not_made(attempt: AttemptResult, wanted: Sequence[Step] | None) -> list[int]:
+    """The numbers of the wanted calls that an attempt with a miss has no call for."""
+    if not (wanted and _has_miss(attempt)) or attempt.steps is None:
+        return []
+    missing = Counter(map(id, compare_calls(wanted, attempt.steps).missing))
+    numbers = []
+    for number, step in reversed(list(enumerate(wanted, 1))):  # one step may be listed twice
+        missing[id(step)] -= 1
+        numbers += [number] * (missing[id(step)] >= 0)
+    return numbers
+
+
+def _has_miss(attempt: AttemptResult) -> bool:
+    return any(score.missed for score in attempt.scores.values())
+
+
 def wrong_arguments(step: Step, wanted: Step) -> list[str]:
     found = differences(from_json(wanted.args), from_json(step.args))
     return [str(each) for each in islice(found, _MOST_FAULTS)]
@@ -158,7 +186,7 @@ def messages(attempt: AttemptResult) -> list[Message]:
     """The turns, with their steps numbered and marked as among all the attempt's steps."""
     unplaced = iter(marked_steps(attempt))
     missed = ((name, score) for name, score in attempt.scores.items() if score.missed)
-    named = {name: _turns_named(score.explanation) for name, score in missed}
+    named = {name: score.wrong_turns or _turns_named(score.explanation) for name, score in missed}
     found, number = [], 0
     for turn in attempt.turns or ():
         number += turn.role == "user"
@@ -172,7 +200,7 @@ def messages(attempt: AttemptResult) -> list[Message]:
 
 
 def _turns_named(reason: str) -> set[int]:
-    """Those that `final_state` names as having written a wrong value."""
+    """Up to release 0.2, only the reason of `final_state` said which turns wrote a wrong value."""
     lists = re.findall(r"\(written in turns? (\d{1,9}(?:, \d{1,9})*)", reason)
     return {int(number) for listed in lists for number in listed.split(", ")}
 
@@ -210,16 +238,30 @@ class WrongRow(NamedTuple):
     expected: Any
 
 
+def _states(case: CaseResult, attempt: AttemptResult) -> tuple[Any, Any]:
+    """Empty for an attempt that passed, since its scorers may compare only a part of them."""
+    comparable = _has_miss(attempt) and attempt.state is not None
+    return (
+        (case.expected_state, attempt.state)
+        if comparable and case.expected_state is not None
+        else ({}, {})
+    )
+
+
+def wrong_texts(case: CaseResult, attempt: AttemptResult) -> dict[str, list[Line]]:
+    """By path, each wrong text of several lines in the state, as a diff from the expected one."""
+    texts = islice(edited_texts(*_states(case, attempt))[0].items(), _MOST_FAULTS)
+    return {path: changed_lines(*versions) for path, versions in texts}
+
+
 def wrong_rows(case: CaseResult, attempt: AttemptResult) -> list[WrongRow]:
-    """None for an attempt that passed, since its scorers may compare only a part of the state."""
-    missed = any(score.missed for score in attempt.scores.values())
-    if not missed or attempt.state is None or case.expected_state is None:
-        return []
+    """The differences other than those of `wrong_texts`."""
+    _, wanted, state = edited_texts(*_states(case, attempt))
     rows: dict[Path, WrongRow] = {}
-    for found in islice(differences(case.expected_state, attempt.state), _MOST_DIFFERENCES):
+    for found in islice(differences(wanted, state), _MOST_DIFFERENCES):
         of_length = isinstance(found.actual, list) and isinstance(found.expected, list)
         path = found.path if of_length else found.path[:-1]
-        actual, expected = attempt.state, case.expected_state
+        actual, expected = state, wanted
         for key in path:
             actual, expected = actual[key], expected[key]
         rows[path] = WrongRow(".".join(map(str, path)), actual, expected)
@@ -286,13 +328,21 @@ class Claims:
                     if start >= 0:
                         after = start + len(claim.written)
                         self._written.append((start, after, row))
-        self.rows.sort(key=lambda row: _WORST_FIRST.index(row.claim.verdict))
+        self.rows.sort(key=_rank)
 
     def in_output(self, output: str) -> Iterator[Stretch]:
         return _stretches(output, self._written)
 
     def in_passage(self, index: int) -> Iterator[Stretch]:
-        return _stretches(self._context[index], self._quoted[index])
+        """Where quotes overlap, the worst verdict is the one that shows."""
+        places: list[tuple[int, int, ClaimRow]] = []
+        for start, end, row in sorted(self._quoted[index], key=lambda place: _rank(place[2])):
+            worse = sorted(place[:2] for place in places if _rank(place[2]) < _rank(row))
+            for taken_from, taken_to in (each for each in worse if each[0] < end):
+                places += [(start, taken_from, row)] * (start < taken_from)
+                start = max(start, taken_to)
+            places += [(start, end, row)] * (start < end)
+        return _stretches(self._context[index], places)
 
     def _find_quote(self, row: ClaimRow) -> None:
         for part in (row.claim.passage or "").split(" … "):
@@ -309,6 +359,10 @@ class Claims:
                 if index + 1 not in row.passages:
                     row.passages.append(index + 1)
                 break
+
+
+def _rank(row: ClaimRow) -> int:
+    return _WORST_FIRST.index(row.claim.verdict)
 
 
 def _stretches(text: str, places: list[tuple[int, int, ClaimRow]]) -> Iterator[Stretch]:

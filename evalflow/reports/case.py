@@ -13,9 +13,11 @@ from evalflow.reports.attempts import (
     ending,
     marked_steps,
     messages,
+    passed_last_time,
     provenance,
     retrieval,
     wrong_rows,
+    wrong_texts,
 )
 from evalflow.reports.document import Fact, bold, command, soft, toned
 from evalflow.reports.terminal import Screen
@@ -67,7 +69,8 @@ def print_case(report: RunRecord, case_name: str, file: TextIO | None = None) ->
             _attempt(screen, case, attempt)
         if last := case.last_pass:
             when = f"{moment(last.started)}, run {label(last.run_id)}"
-            screen.heading(toned("accent", f"--- Last passed on {when} ---"))
+            passed = " ".join(filter(None, ["Last passed", passed_last_time(case)]))
+            screen.heading(toned("accent", f"--- {passed} on {when} ---"))
             _output_and_steps(screen, last.attempt)
         screen.gap()
         screen.fact(Fact("Run again", command(view.rerun(case.name))))
@@ -136,6 +139,10 @@ def _attempt(screen: Screen, case: CaseResult, attempt: AttemptResult) -> None:
         screen.say(toned("error", f"error: {failed.error}"), indent=2)
     if attempt.state is not None:
         _block(screen, "Final state", attempt.state)
+    for path, lines in wrong_texts(case, attempt).items():
+        screen.heading(f"Not as expected: {label(path or 'the state')} (- expected, + found)")
+        for sign, at, pieces in lines:
+            screen.say(soft(f"{at or '':>4} {sign} "), [each.text for each in pieces], hang=7)
     for row in wrong_rows(case, attempt):
         screen.heading(f"Not as expected: {label(row.path or 'the state')}")
         screen.say(soft("found     "), toned("bad", as_text(row.actual)), indent=2, hang=10)

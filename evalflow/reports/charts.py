@@ -2,8 +2,10 @@
 
 import math
 from bisect import bisect_right
+from datetime import datetime
 from typing import NamedTuple
 
+from evalflow.core.experiment import RunFacts
 from evalflow.core.report import RunRecord
 from evalflow.gate.measures import percentile
 from evalflow.reports.document import Tone
@@ -44,6 +46,29 @@ def latency(run: RunRecord) -> Latency | None:
 def axis_floor(shares: list[float]) -> float:
     """Where a chart of these pass rates starts: a round share a little under the least."""
     return max(0, math.floor(min(shares) * 5 - 0.25)) / 5
+
+
+class Bar(NamedTuple):
+    """One run in a strip of runs. `height` is from 0 to 1, or `None` if it is unknown."""
+
+    tone: Tone
+    title: str
+    link: str | None
+    height: float | None = 1
+    chosen: bool = False
+
+
+class TrendPoint(NamedTuple):
+    started: datetime
+    pass_rate: float
+    complete: bool
+    result: str
+    tone: Tone
+    link: str | None = None
+
+
+def trend_points(runs: list[RunFacts]) -> list[TrendPoint]:
+    return [TrendPoint(run.started, run.pass_rate, run.complete, *result_of(run)) for run in runs]
 
 
 class Point(NamedTuple):

@@ -1,8 +1,8 @@
 """Two runs side by side, for `evalflow diff`."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TextIO
 
 from pydantic_core import to_json
@@ -15,15 +15,18 @@ from evalflow.core.values import count
 from evalflow.gate.baseline import edited
 from evalflow.gate.difference import between
 from evalflow.reports.attempts import worst_attempt
-from evalflow.reports.differences import align, compare
+from evalflow.reports.differences import align, changed_lines, compare, edited_texts
 from evalflow.reports.document import (
     Block,
+    Column,
     Document,
+    Form,
     Item,
     Items,
     Paragraph,
     Section,
     Span,
+    Table,
     Text,
     Tone,
     name,
@@ -31,10 +34,10 @@ from evalflow.reports.document import (
     soft,
 )
 from evalflow.reports.terminal import print_document
-from evalflow.reports.text import call, label, line
+from evalflow.reports.text import call, case_anchor, label, line, percent
 from evalflow.reports.view import ReportView, difference_facts
 
-_IN_FULL = 50
+_IN_FULL, _BY_NAME = 50, 1_000
 _LONGEST_OUTPUT = 4_000
 _SIGNS = _OLD, _NEW = Span("- ", tone="bad"), Span("+ ", tone="good")
 _TONES: dict[str, Tone] = {"broke": "bad", "fixed": "good", "changed": "warn"}
@@ -64,7 +67,7 @@ def print_diff(old: RunRecord, new: RunRecord, file: TextIO | None = None) -> No
 def diff_html(old: RunRecord, new: RunRecord) -> str:
     from evalflow.reports.html import html  # jinja2 is slow to import
 
-    return html(replace(diff_document(old, new), title=["What changed in ", name(new.name)]))
+    return html(diff_document(old, new, "html"))
 
 
 def diff_json(old: RunRecord, new: RunRecord) -> str:
@@ -87,7 +90,14 @@ def _flips(old: RunRecord, new: RunRecord) -> list[_Flip]:
     return sorted(filter(None, pairs), key=lambda flip: flip.kind)
 
 
-def diff_document(old: RunRecord, new: RunRecord) -> Document:
+def diff_document(
+    old: RunRecord, new: RunRecord, form: Form = "terminal", report: str | None = None
+) -> Document:
+    """`report` is the address of the new run's page. The first section names the two runs."""
+
+    def named(case: str) -> Span:
+        return name(case, link=report and f"{report}#{case_anchor(case)}")
+
     shared = {case.name for case in old.cases} & {case.name for case in new.cases}
     flips = _flips(old, new)
     kinds = [flip.kind for flip in flips]
@@ -95,16 +105,83 @@ def diff_document(old: RunRecord, new: RunRecord) -> Document:
     overall = f"Of {count(len(shared), 'case')} in both runs, {tally or 'none flipped'}."
     changes = [Item(*fact) for fact in difference_facts(between(old, new)).items()]
     changes += [*_only_in("old", old, new), *_only_in("new", new, old)]
-    rest = [Item([flip.kind, "  ", name(flip.new.name)]) for flip in flips[_IN_FULL:]]
+    runs = Section("", [Items.of([_run(_OLD, old, new), _run(_NEW, new, new)])])
+    cases = [_case(flip, old, new, named(flip.new.name)) for flip in flips[:_IN_FULL]]
+    if form != "html":
+        rest = [Item([flip.kind, "  ", name(flip.new.name)]) for flip in flips[_IN_FULL:]]
+        totals = Section("", [Paragraph(overall), Items.of(changes)])
+        return Document(
+            "", sections=[runs, totals, *cases, Section("The rest, by name", [Items.of(rest)])]
+        )
+    columns: list[Column[_Flip]] = [
+        Column("", lambda flip: named(flip.new.name), left=True),
+        Column("", lambda flip: Span(flip.kind, "status", _TONES[flip.kind])),
+    ]
+    others = Table(flips[_IN_FULL:], columns, _BY_NAME, css="plain")
     return Document(
-        title="",
+        ["What changed in ", name(new.name)],
+        tone=_TONES[kinds[0]] if kinds else "skip",
+        lead=[overall, *ReportView(new).caveats],
         sections=[
-            Section("", [Items.of([_run(_OLD, old, new), _run(_NEW, new, new)])]),
-            Section("", [Paragraph(overall), Items.of(changes)]),
-            *(_case(flip, old, new) for flip in flips[:_IN_FULL]),
-            Section("The rest, by name", [Items.of(rest)]),
+            runs,
+            Section("Scorers", [_scorers(old, new)], evident=True, beside="totals"),
+            Section("Overall", [Items.of(changes)], beside="totals"),
+            *cases,
+            Section("The rest, by name", [others]),
+            *_same_result(old, new, {flip.new.name for flip in flips}, named),
         ],
     )
+
+
+def _scorers(old: RunRecord, new: RunRecord) -> Table[str]:
+    def rate(run: RunRecord, scorer: str) -> str:
+        scored = len(run.cases) - run.scorers[scorer].skip if scorer in run.scorers else 0
+        return percent(run.scorers[scorer].pass_ / scored) if scored else "-"
+
+    columns: list[Column[str]] = [
+        Column("scorer", name, left=True),
+        Column("old", partial(rate, old)),
+        Column("new", partial(rate, new)),
+    ]
+    return Table(list(new.scorers | old.scorers), columns, css="scorers")
+
+
+def _same_result(
+    old: RunRecord, new: RunRecord, flipped: set[str], named: Callable[[str], Span]
+) -> Iterator[Section]:
+    """The cases that were answered in another way, and scored as before."""
+    if old.outcomes_only or new.outcomes_only:
+        return
+    before = {case.name: case for case in old.cases if case.name not in flipped}
+    cases = [
+        c for c in new.cases if c.name in before and case_content(c) != case_content(before[c.name])
+    ]
+    if cases:
+        note = count(len(cases), "case") + f", the first {_IN_FULL}" * (len(cases) > _IN_FULL)
+        title = "Another answer, with the same result"
+        yield Section(title, [Paragraph("")], note, anchor="same", css="")
+    for case in cases[:_IN_FULL]:
+        items = Items.of(case_changes(before[case.name], case))
+        yield Section(named(case.name), [items], css="panel diff")
+
+
+def case_content(case: CaseResult) -> str:
+    """What `case_changes` compares, as one text."""
+    attempt = worst_attempt(case)
+    seen = _output(attempt), attempt.state, attempt.context, _calls(attempt), _refs(attempt)
+    statuses = {scorer: score.status for scorer, score in case.scores.items()}
+    return json.dumps([case.input, case.expected_output, statuses, seen], sort_keys=True)
+
+
+def case_changes(old: CaseResult, new: CaseResult) -> list[Item]:
+    """One case in two runs: the scores that flipped or that miss, and what was answered."""
+    flipped = flip.scorers if (flip := _flip(old, new)) else []
+    scores = [
+        _scores(old, new, scorer) if scorer in flipped else Item(name(scorer), _said(score))
+        for scorer, score in new.scores.items()
+        if scorer in flipped or score.missed
+    ]
+    return [*scores, *_edits_to_case(old, new), *_attempts(worst_attempt(old), worst_attempt(new))]
 
 
 def _run(sign: Span, run: RunRecord, new: RunRecord) -> Item:
@@ -136,7 +213,7 @@ def _only_in(side: str, run: RunRecord, other: RunRecord) -> Iterator[Item]:
         yield Item(f"Scorers only in the {side} run", names(scorers))
 
 
-def _case(flip: _Flip, old: RunRecord, new: RunRecord) -> Section:
+def _case(flip: _Flip, old: RunRecord, new: RunRecord, named: Span) -> Section:
     scorer = flip.scorers[0] if flip.scorers else None
     first, second = worst_attempt(flip.old, scorer), worst_attempt(flip.new, scorer)
     blocks: list[Block] = []
@@ -144,23 +221,24 @@ def _case(flip: _Flip, old: RunRecord, new: RunRecord) -> Section:
     if last_pass:
         first = last_pass.attempt
         blocks.append(Paragraph(soft(["The old output is from run ", name(last_pass.run_id), "."])))
-    items = [_scores(flip, each) for each in flip.scorers]
+    items = [_scores(flip.old, flip.new, each) for each in flip.scorers]
     if not new.outcomes_only and (last_pass or not old.outcomes_only):
         blocks.append(Paragraph(Span(_cause(flip, old, new, first, second), tone="accent")))
         if not old.outcomes_only:
             items += _edits_to_case(flip.old, flip.new)
         items += _attempts(first, second)
-    title: Text = [Span(flip.kind.upper(), tone=_TONES[flip.kind]), "  ", name(flip.new.name)]
-    return Section(title, [*blocks, Items.of(items)])
+    title: Text = [Span(flip.kind.upper(), tone=_TONES[flip.kind]), "  ", named]
+    return Section(title, [*blocks, Items.of(items)], css="panel diff")
 
 
-def _scores(flip: _Flip, scorer: str) -> Item:
-    sides: list[Text] = []
-    for sign, case in zip(_SIGNS, (flip.old, flip.new), strict=True):
-        score = case.scores[scorer]
-        reason = f": {line(score.explanation, 600)}" if score.explanation else ""
-        sides.append([sign, score.status, reason])
-    return Item(name(scorer), details=sides)
+def _scores(old: CaseResult, new: CaseResult, scorer: str) -> Item:
+    sides = zip(_SIGNS, (old.scores[scorer], new.scores[scorer]), strict=True)
+    return Item(name(scorer), details=[[sign, _said(score)] for sign, score in sides])
+
+
+def _said(score: Score) -> Text:
+    reason = f": {line(score.explanation, 600)}" if score.explanation else ""
+    return [Span(score.status, tone=score.status), reason]
 
 
 def _edits_to_case(old: CaseResult, new: CaseResult) -> Iterator[Item]:
@@ -173,7 +251,10 @@ def _edits_to_case(old: CaseResult, new: CaseResult) -> Iterator[Item]:
 def _attempts(old: AttemptResult, new: AttemptResult) -> Iterator[Item]:
     yield _values("output", _output(old), _output(new))
     if _differ(old.state, new.state):
-        yield _values("state", old.state, new.state)
+        files, old_state, new_state = edited_texts(old.state, new.state)
+        yield from (_lines(f"state {label(path)}", *texts) for path, texts in files.items())
+        if _differ(old_state, new_state):
+            yield _values("state", old_state, new_state)
     if old.context != new.context:
         yield _values("context", old.context, new.context)
     if old.steps or new.steps:
@@ -231,6 +312,18 @@ def _values(title: str, old: object, new: object) -> Item:
             Span(text, "changed" if differs else "words", sign.tone) for text, differs in pieces
         ]
         rows.append([sign, marked])
+    return Item(title, details=rows)
+
+
+def _lines(title: str, old: str, new: str) -> Item:
+    rows: list[Text] = []
+    for each in changed_lines(old, new):
+        sign = {"-": _OLD, "+": _NEW}.get(each.sign, Span("  "))
+        marked = [
+            Span(text, "changed" if differs else "words", sign.tone)
+            for text, differs in each.pieces
+        ]
+        rows.append([sign, soft(f"{each.number or '':>4}  "), marked])
     return Item(title, details=rows)
 
 

@@ -5,13 +5,17 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
-from evalflow.reports.text import pretty
+from evalflow.core.attempt import path_text
+from evalflow.core.values import count
+from evalflow.reports.text import clip, pretty
 
 _WORDS = re.compile(r" ?(?:\d+(?:[.,]\d+)+|\w+|\S)|\s")
 _SENTENCES = re.compile(r"(?<=\n)|(?<=[.?!])(?= )")
 _MOST_TO_MATCH = 120
+_LINES_TO_MATCH, _LINES_SHOWN, _LINES_AROUND, _LONGEST_LINE = 2_000, 200, 3, 500
 # With less than this in common, marks would cover nearly everything and point at nothing.
 _LEAST_ALIKE = 0.3
 
@@ -43,6 +47,67 @@ def compare(old: Any, new: Any, most: int) -> tuple[list[Piece], list[Piece]]:
     return side(0, first), side(1, second)
 
 
+class Line(NamedTuple):
+    sign: str
+    """`-` if only the old text has it, `+` if only the new one does, and else a space."""
+    number: int | None
+    """`None` for a note of what is left out."""
+    pieces: list[Piece]
+
+
+def changed_lines(old: str, new: str) -> list[Line]:
+    """A unified diff, in which the changed words of an edited line are marked."""
+    lines, numbers = list[Line](), {"-": 1, "+": 1}
+    for before, after in align(old.split("\n"), new.split("\n"), _LINES_TO_MATCH):
+        if before == after:
+            lines += _unchanged(after, numbers["+"])
+        else:
+            pairs = islice(zip_longest(before, after, fillvalue=""), _LINES_SHOWN // 2)
+            marked = [compare(*pair, _LONGEST_LINE) for pair in pairs]
+            for side, (sign, own) in enumerate({"-": before, "+": after}.items()):
+                shown = enumerate(marked[: len(own)], numbers[sign])
+                lines += [Line(sign, number, both[side]) for number, both in shown]
+                lines += _left_out(len(own) - len(marked), "more changed line")
+        if len(lines) > 2 * _LINES_SHOWN:
+            return [*lines, Line(" ", None, [Piece("… the rest is left out")])]
+        numbers = {"-": numbers["-"] + len(before), "+": numbers["+"] + len(after)}
+    return lines
+
+
+def _unchanged(texts: Sequence[str], first: int) -> list[Line]:
+    lines = [
+        Line(" ", n, [Piece(clip(text, _LONGEST_LINE))]) for n, text in enumerate(texts, first)
+    ]
+    gap = _left_out(len(lines) - 2 * _LINES_AROUND, "equal line")
+    return [*lines[:_LINES_AROUND], *gap, *lines[-_LINES_AROUND:]] if gap else lines
+
+
+def _left_out(number: int, noun: str) -> list[Line]:
+    return [Line(" ", None, [Piece(f"… {count(number, noun)}")])] if number > 0 else []
+
+
+def edited_texts(old: Any, new: Any) -> tuple[dict[str, tuple[str, str]], Any, Any]:
+    """Find the texts of several lines, such as files, that differ between two values.
+
+    Returns:
+        Both versions of each by its path, and then the two values with "…" in their place.
+    """
+    found: dict[str, tuple[str, str]] = {}
+
+    def without(a: Any, b: Any, path: tuple[str | int, ...]) -> tuple[Any, Any]:
+        if isinstance(a, str) and isinstance(b, str) and a != b and "\n" in a + b:
+            found[path_text(path)] = a, b
+            return "…", "…"
+        if type(a) is type(b) and isinstance(a, dict | list) and a != b:
+            shared = range(min(len(a), len(b))) if isinstance(a, list) else [k for k in a if k in b]
+            a, b = a.copy(), b.copy()
+            for key in shared:
+                a[key], b[key] = without(a[key], b[key], (*path, key))
+        return a, b
+
+    return found, *without(old, new, ())
+
+
 def contrast(value: Any, other: Any, *, keywords: bool = False) -> Iterator[Piece]:
     """JSON on one line, with each part marked that `other` lacks or has another value for.
 
@@ -72,13 +137,15 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def align(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+def align(
+    old: Sequence[str], new: Sequence[str], most: int = _MOST_TO_MATCH
+) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
     """Both sequences in stretches that face each other: either equal or replaced."""
     head = _shared_start(old, new)
     tail = _shared_start(old[head:][::-1], new[head:][::-1])
     first, second = old[head : len(old) - tail], new[head : len(new) - tail]
     yield old[:head], new[:head]
-    if max(len(first), len(second)) > _MOST_TO_MATCH:
+    if max(len(first), len(second)) > most:
         yield first, second
     else:
         for _, a, b, c, d in SequenceMatcher(None, first, second).get_opcodes():

@@ -5,13 +5,13 @@ import re
 import zlib
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from itertools import groupby, product
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -23,26 +23,37 @@ from evalflow.core.report import CaseResult, RunRecord
 from evalflow.reports import attempts, charts, text
 from evalflow.reports.differences import compare, contrast
 from evalflow.reports.document import Document, parts, plain
-from evalflow.reports.history import result_of
 from evalflow.reports.view import ReportView
 from evalflow.store.caches import FileStore
 from evalflow.store.location import Location
 
 # Characters. A card that is over its size is drawn again with shorter values.
 _LONGEST_VALUE, _SHORTER_VALUE = 200_000, 2_000
-_LONGEST_SEARCHED = 20_000
+_LONGEST_SEARCHED = 200_000
 _UNPACKED = 40_000_000
 # Bytes. These keep any report under 10 MB, without its files.
 _MOST_PLAIN_CARDS, _PLAIN_CARDS = 100, 1_200_000
 _LARGEST_CARD = 3_000_000
 _PACKED_CARDS, _PACKED = 5_200_000, 5_700_000
 _FILES = 20_000_000
+_CARDS_IN_PART = 100
 _URL = re.compile(r"(https?://[!#-&(-;=?-\[\]_a-~]*[\w/=#-])", re.ASCII)
 
 
-def html(document: Document, cases: "CaseList | None" = None) -> str:
-    """Only a page with `cases` has a script."""
-    script = _script()
+class Navigation(NamedTuple):
+    """What the viewer adds to the top of a page."""
+
+    trail: Sequence[tuple[str, str]] = ()
+    """The title and address of each page above this one."""
+    links: Sequence[tuple[str, str | None, str]] = ()
+    """The title, address and key of each link. One with no address is left out."""
+
+
+def html(
+    document: Document, cases: "CaseList | None" = None, navigation: Navigation | None = None
+) -> str:
+    """Only a page with `cases` or `navigation` has a script."""
+    script = (_script("keys.js") if navigation else "") + (_script("report.js") if cases else "")
     rows = groupby(document.key_sections_first, key=lambda section: section.beside)
     return (
         _templates()
@@ -51,6 +62,7 @@ def html(document: Document, cases: "CaseList | None" = None) -> str:
             document=document,
             rows=[(beside, list(sections)) for beside, sections in rows],
             cases=cases,
+            navigation=navigation,
             script=Markup(script),
             script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         )
@@ -61,45 +73,42 @@ class CaseList:
     """Every case's row and card, worst first, compressed for the page's script.
 
     The first cards are also kept as plain HTML, for a reader who has scripts off.
+
+    Args:
+        history: In the viewer, gives the address of a case's page. The list then has only the
+            first cards, and its script loads the others from `card_script` when they are opened.
     """
 
-    def __init__(self, run: RunRecord) -> None:
+    def __init__(self, run: RunRecord, history: Callable[[str], str | None] | None = None) -> None:
         self.view = view = ReportView(run)
         self._marks = _marks(view)
         self.plain: dict[str, Markup] = {}
         self._files: dict[str, str] = {}
         """The name of each file that a card shows, by its digest."""
+        self.parts: dict[int, None] = {}
+        """Those of `card_script` that the page may load."""
         self.listed = self.drawn = 0
         self._room = _PLAIN_CARDS
-        failing = {case.name for case in view.failing}
-        others = (case for case in view.run.cases if case.name not in failing)
         packer, packed, unpacked = zlib.compressobj(), bytearray(), 0
-        for case in [*view.failing, *others]:
-            if len(packed) > _PACKED:
+        for case in _worst_first(view):
+            if len(packed) > _PACKED and not history:
                 break
-            row = self._row(case)
+            row, part = self._row(case), self.listed // _CARDS_IN_PART
             if len(packed) < _PACKED_CARDS and unpacked < _UNPACKED:
-                row |= self._details(case, min(_LARGEST_CARD, _PACKED - len(packed)))
-            line = json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n"
-            packed += packer.compress(line.encode(errors="replace"))
+                row["text"] = _searched_words(case)
+                if not (history and part):
+                    row["card"] = self._card(case, min(_LARGEST_CARD, _PACKED - len(packed)))
+            if history:
+                row |= {"history": history(case.name), "part": part}
+                self.parts |= {} if row.get("card") else {part: None}
+            line = _json_line(row)
+            packed += packer.compress(line)
             unpacked += len(line)
             self.listed += 1
         self.packed = Markup(b64encode(packed + packer.flush()).decode())
 
     def files(self) -> Iterator[tuple[File, Markup]]:
-        """Each file that can still be read and that fits, with its content as a data URL."""
-        room = _FILES
-        for digest, name in self._files.items():
-            file = live_file(name, digest)
-            with suppress(ConfigError):
-                results = self.view.run.folder.rstrip("/").rpartition("/")[0] or "."
-                file = file or FileStore(Location.of(results)).get(name, digest)
-            if file and len(file.content) <= room:
-                room -= len(file.content)
-                yield (
-                    file,
-                    Markup(f"data:{file.media_type};base64,{b64encode(file.content).decode()}"),
-                )
+        return _stored_files(self.view.run, self._files)
 
     def _row(self, case: CaseResult) -> dict[str, Any]:
         """`views` has the marks and the reason of the whole case, and then of each scorer."""
@@ -107,10 +116,13 @@ class CaseList:
         for name in self.view.run.scorers:
             score = case.scores[name]
             marks = [score.status, *["missed"] * score.missed, *self._marks[case.name, name]]
+            marks += ["failing"] * (score.missed and not case.passed)
             views.append((marks, text.line(attempts.short_reason(score), 160)))
         worst = misses[0].score.status if misses else "pass" if case.passed else "fail"
         marks = [worst if case.scored else "skip", *["missed"] * (worst != "pass" and case.scored)]
         marks += {mark: None for each, _ in views for mark in each if mark not in ("pass", "skip")}
+        marks += ["failing"] * (case.scored and not case.passed)
+        marks += ["passes by pass_rule"] * (case.passed and bool(misses))
         if misses:
             why = f"{text.label(misses[0].scorer, 40)}: {attempts.short_reason(misses[0].score)}"
         else:
@@ -122,21 +134,65 @@ class CaseList:
             "views": [(marks + self._marks[case.name, None], text.line(why, 160)), *views],
         }
 
-    def _details(self, case: CaseResult, largest: int) -> dict[str, str]:
-        draw = _templates().get_template("card.html").module.card  # type: ignore[attr-defined]
-        for most in _LONGEST_VALUE, _SHORTER_VALUE:
-            shown: dict[str, str] = {}
-            drawn = draw(self.view, case, most, shown)
-            if (size := len(drawn.encode())) <= largest:
-                break
-        else:
-            return {}
-        self.drawn += 1
-        self._files |= shown
-        if len(self.plain) < _MOST_PLAIN_CARDS and size <= self._room:
-            self.plain[case.name] = drawn
-            self._room -= size
-        return {"card": drawn, "text": _searched_text(case)[:_LONGEST_SEARCHED]}
+    def _card(self, case: CaseResult, largest: int) -> Markup | None:
+        if drawn := _draw_card(self.view, case, largest, self._files):
+            self.drawn += 1
+            size = len(drawn.encode())
+            if len(self.plain) < _MOST_PLAIN_CARDS and size <= self._room:
+                self.plain[case.name] = drawn
+                self._room -= size
+        return drawn
+
+
+def card_script(run: RunRecord, part: int) -> str:
+    """Some of a run's cards. It is a script, since a page that is a local file can load no JSON."""
+    view, shown = ReportView(run), dict[str, str]()
+    cases = _worst_first(view)[part * _CARDS_IN_PART :][:_CARDS_IN_PART]
+    cards = [_draw_card(view, case, _LARGEST_CARD, shown) for case in cases]
+    figures = _macro("parts.html", "stored_files")(_stored_files(run, shown))
+    content = {"keys": [text.case_key(case.name) for case in cases], "cards": cards}
+    packed = b64encode(zlib.compress(_json_line(content | {"figures": figures}))).decode()
+    return f'document.currentScript.dataset.packed = "{packed}";'
+
+
+def _worst_first(view: ReportView) -> list[CaseResult]:
+    return [*view.failing, *(case for case in view.run.cases if not case.failing)]
+
+
+def _json_line(content: object) -> bytes:
+    line = json.dumps(content, ensure_ascii=False, separators=(",", ":")) + "\n"
+    return line.encode(errors="replace")
+
+
+def _draw_card(
+    view: ReportView, case: CaseResult, largest: int, all_shown: dict[str, str]
+) -> Markup | None:
+    """`None` if it cannot be drawn in `largest` bytes. Its files are added to `all_shown`."""
+    for most in _LONGEST_VALUE, _SHORTER_VALUE:
+        shown: dict[str, str] = {}
+        drawn = _macro("card.html", "card")(view, case, most, shown)
+        if len(drawn.encode()) <= largest:
+            all_shown |= shown
+            return drawn
+    return None
+
+
+def _stored_files(run: RunRecord, names: dict[str, str]) -> Iterator[tuple[File, Markup]]:
+    """Each file that can still be read and that fits, with its content as a data URL."""
+    room = _FILES
+    for digest, name in names.items():
+        file = live_file(name, digest)
+        with suppress(ConfigError):
+            results = run.folder.rstrip("/").rpartition("/")[0] or "."
+            file = file or FileStore(Location.of(results)).get(name, digest)
+        if file and len(file.content) <= room:
+            room -= len(file.content)
+            yield file, Markup(f"data:{file.media_type};base64,{b64encode(file.content).decode()}")
+
+
+def _macro(template: str, name: str) -> Callable[..., Markup]:
+    found: Callable[..., Markup] = getattr(_templates().get_template(template).module, name)
+    return found
 
 
 def _marks(view: ReportView) -> dict[tuple[str, str | None], list[str]]:
@@ -155,16 +211,20 @@ def _marks(view: ReportView) -> dict[tuple[str, str | None], list[str]]:
     return marks
 
 
-def _searched_text(case: CaseResult) -> str:
-    """All that the search box looks in."""
+def _searched_words(case: CaseResult) -> str:
+    """All that the search box looks in. It matches word by word, so each is kept only once."""
     found: list[Any] = [case.name, case.category, *case.tags, case.input, case.expected_output]
     found += case.metadata.values()
+    results: list[Any] = []
     for attempt in case.attempts + case.extra_attempts:
-        found += [attempt.output, attempt.error, *(turn.content for turn in attempt.turns or ())]
         found += [part for step in attempt.steps or () for part in (step.name, step.args)]
         for name, score in attempt.scores.items():
             found += [name, score.explanation] if score.missed else []
-    return "\n".join(dict.fromkeys(values.as_text(part) for part in found if part is not None))
+        found += [attempt.output, attempt.error, *(turn.content for turn in attempt.turns or ())]
+        found += [*(attempt.retrieved_refs or ()), *(attempt.context or ())]
+        results += [part for step in attempt.steps or () for part in (step.error, step.output)]
+    texts = (values.as_text(part) for part in (*found, *results) if part is not None)
+    return " ".join(dict.fromkeys(" ".join(texts).split()))[:_LONGEST_SEARCHED]
 
 
 def with_links(words: str) -> Iterator[tuple[str, bool]]:
@@ -173,8 +233,8 @@ def with_links(words: str) -> Iterator[tuple[str, bool]]:
 
 
 @cache
-def _script() -> str:
-    return files("evalflow.reports").joinpath("templates/report.js").read_text(encoding="utf-8")
+def _script(name: str) -> str:
+    return files("evalflow.reports").joinpath("templates", name).read_text(encoding="utf-8")
 
 
 @cache
@@ -203,6 +263,7 @@ def _visible(value: object) -> object:
 _FILTERS: list[Callable[..., object]] = [
     *(
         text.case_anchor,
+        text.case_key,
         text.clip,
         text.decimal,
         text.dollars,
@@ -214,6 +275,7 @@ _FILTERS: list[Callable[..., object]] = [
     *(attempts.arguments, attempts.attempts_to_unfold, attempts.ending, attempts.files_of),
     *(attempts.marked_steps, attempts.messages, attempts.named_files, attempts.pair_wrong_calls),
     *(attempts.provenance, attempts.retrieval, attempts.short_reason),
-    *(attempts.wrong_arguments, attempts.wrong_rows),
-    *(charts.axis_floor, compare, contrast, parts, plain, result_of, with_links),
+    *(attempts.wrong_arguments, attempts.wrong_rows, attempts.wrong_texts),
+    *(attempts.calls_not_made, attempts.passed_last_time),
+    *(charts.axis_floor, compare, contrast, parts, plain, with_links),
 ]

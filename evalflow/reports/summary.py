@@ -41,6 +41,7 @@ from evalflow.reports.document import (
 from evalflow.reports.history import Note, merge_notes, runs_table, steadiness
 from evalflow.reports.text import (
     amount,
+    case_key,
     decimal,
     duration,
     judge_work,
@@ -98,6 +99,7 @@ def artifact_document(run: RunRecord, links: Links) -> Document:
 
 def _document(layout: "_Layout") -> Document:
     run, view = layout.run, layout.view
+    failing, missed = view.scored - view.passed, len(view.failing)
     return Document(
         name(run.name),
         view.verdict,
@@ -114,7 +116,8 @@ def _document(layout: "_Layout") -> Document:
         gauge=Figure("pass_rate", view),
         menu=[
             ("Cases", "#cases", len(run.cases)),
-            ("Misses" if run.passed else "Failing", "#status=missed", len(view.failing)),
+            ("Failing", "#status=failing", 0 if run.passed else failing),
+            ("Misses", "#status=missed", missed if run.passed or missed > failing else 0),
             ("Errors", "#status=error", len(view.with_errors)),
         ],
     )
@@ -224,7 +227,7 @@ class _Layout:
     def scorers(self) -> Section:
         run, view, of = self.run, self.view, self.run.scorers
         # In HTML, these addresses filter the list of cases.
-        links = {scorer: f"#scorer={number}" for number, scorer in enumerate(of, 1)}
+        links = {scorer: f"#scorer={quote(case_key(scorer), safe='')}" for scorer in of}
 
         def title(scorer: str) -> Span:
             missed = of[scorer].fail or of[scorer].unsure or of[scorer].error
@@ -335,7 +338,7 @@ class _Layout:
         if detail.output and has_output and not (said and attempt.turns):
             details.append(self._output("output", attempt.output))
         last = case.last_pass.attempt if detail.past_runs and case.last_pass else None
-        if last and all(last.scores.get(miss.scorer) for miss in misses):
+        if last and not any(score.missed for score in last.scores.values()):
             details.append(self._output("last passing output", last.output))
         for miss in shown:
             marks = Span(", ".join(miss.marks), "tag", "bad" if miss.blocking else "warn")
@@ -347,6 +350,8 @@ class _Layout:
             details.append(soft(f"and {len(misses) - len(shown):,} more of its scores"))
         if not misses:
             details.append("pass_rule failed it, though no score missed")
+        if case.passed:
+            details.append(soft("it passes by pass_rule"))
         return Item(name(case.name), details=details, excerpt=said[-24:])
 
     def _output(self, title: str, output: object) -> Text:
@@ -503,7 +508,8 @@ def _categories(run: RunRecord) -> Table[str]:
 
 def _trend(run: RunRecord) -> Iterator[Section]:
     if run.trend and len(runs := run.trend.runs[-60:]) > 1:
-        blocks = Figure("trend", run, runs), replace(runs_table(run.trend), fold="Each run")
+        plot = Figure("trend", charts.trend_points(runs), run.threshold)
+        blocks = plot, replace(runs_table(run.trend), fold="Each run")
         note = f"last {len(runs)}"
         yield Section("Pass rate by run", blocks, note, beside="history", css="panel wide")
         yield from steadiness(run.trend, most=3)

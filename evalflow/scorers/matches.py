@@ -9,7 +9,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import reduce
-from itertools import islice
+from itertools import islice, product
 from numbers import Number
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 
-from evalflow.core.attempt import Attempt, StateChange, Turn, path_text
+from evalflow.core.attempt import Attempt, Turn, path_text
 from evalflow.core.case import is_missing
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.file import File
@@ -93,7 +93,12 @@ def final_state(field: _Field | None = None, *, rel: float = 0.0, abs: float = 0
             _with_its_origin(each, attempt) if place < 3 and not callable(field) else str(each)
             for place, each in enumerate(found)
         ]
-        return _fail(some(told, "; ", most=3), found[0], "state") if found else Score(passed=True)
+        if not found:
+            return Score(passed=True)
+        wrong = (each for each in found if isinstance(each, Mismatch) and not callable(field))
+        turns = {turn for each in wrong for turn in _turns_that_wrote(each, attempt.turns or [])}
+        failed = _fail(some(told, "; ", most=3), found[0], "state")
+        return failed.model_copy(update={"wrong_turns": sorted(turns) or None})
 
     return Check("final_state", tuple(comparison), score, needs=("expected_state", "state"))
 
@@ -156,24 +161,32 @@ def _with_its_origin(miss: "Mismatch | str", attempt: Attempt) -> str:
     if len(path) > 1 and isinstance(path[-2], int):
         with suppress(LookupError):
             text += f", in the row {preview(reduce(_pick, path[:-1], attempt.state), 200)}"
-    if numbers := _turns_that_wrote(path_text(path), attempt.turns or []):
+    if numbers := list(map(str, _turns_that_wrote(miss, attempt.turns or []))):
         text += f" (written in turn{'s' * (len(numbers) > 1)} {some(numbers, most=10)})"
     return text
 
 
-def _turns_that_wrote(path: str, turns: Iterable[Turn]) -> list[str]:
+def _turns_that_wrote(miss: "Mismatch", turns: Iterable[Turn]) -> list[int]:
     """Turns are numbered by the user's messages."""
-
-    def overlaps(change: StateChange) -> bool:
-        outer, inner = sorted((path, change.path), key=len)
-        return not outer or inner == outer or inner.startswith((f"{outer}.", f"{outer}["))
-
-    number, found = 0, []
+    paths = [path_text(miss.path)]
+    if isinstance(miss.expected, list) and isinstance(miss.actual, list):
+        # The items that both lists have are compared one by one, so here only the others are wrong.
+        others = range(*sorted((len(miss.expected), len(miss.actual))))
+        paths = [path_text((*miss.path, index)) for index in others[:100]]
+    found: dict[str, set[int]] = {path: set() for path in paths}
+    number = 0
     for turn in turns:
         number += turn.role == "user"
-        if any(map(overlaps, turn.changes)):
-            found.append(str(number))
-    return found
+        for change, path in product(turn.changes, paths):
+            if change.before is None and _holds(change.path, path):  # no earlier write is left
+                found[path].clear()
+            if _holds(change.path, path) or _holds(path, change.path):
+                found[path].add(number)
+    return sorted(set[int]().union(*found.values()))
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return not outer or inner == outer or inner.startswith((f"{outer}.", f"{outer}["))
 
 
 def _is_close(difference: "Mismatch", share: float, amount: float) -> bool:

@@ -69,11 +69,17 @@ class Location:
             return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
         return []
 
-    def read(self) -> bytes | None:
-        """The file's content, or `None` if there is no such file."""
+    def read(self, start: int | None = None, end: int | None = None) -> bytes | None:
+        """The file's content, or that slice of it. `None` if there is no such file."""
         with self._remote_errors("read"), suppress(FileNotFoundError, NotADirectoryError):
-            return bytes(self.system.cat_file(self.path))
+            return bytes(self.system.cat_file(self.path, start=start, end=end))
         return None
+
+    def version(self) -> str:
+        """A text that changes when the file does."""
+        self.system.invalidate_cache(self.path)
+        with self._remote_errors("read"):
+            return str(self.system.ukey(self.path))
 
     def write(self, content: str | bytes) -> None:
         """Replace the file in one step, so that no reader sees a part of it."""
@@ -162,11 +168,31 @@ def locked(folder: Location) -> AbstractContextManager[None]:
     return _heartbeat(folder) if folder.local is None else _file_lock(folder)
 
 
+def is_locked(folder: Location) -> bool:
+    """Whether a run is going on in the folder. It does not wait."""
+    file = folder / "run.lock"
+    if (content := file.read()) is None:
+        return False
+    if folder.local is None:  # the clocks may differ a little
+        with suppress(Exception):  # not every store keeps times
+            return (
+                bool(content) and time.time() - folder.system.modified(file.path).timestamp() < 60
+            )
+        return False
+    try:
+        with suppress(OSError), _file_lock(folder, patience=0):  # the folder may be read-only
+            pass
+    except ConfigError:
+        return True
+    return False
+
+
 @contextmanager
-def _file_lock(folder: Location) -> Iterator[None]:
+def _file_lock(folder: Location, patience: float = 0.2) -> Iterator[None]:
+    """It waits a moment, since `is_locked` holds the lock for an instant."""
     from filelock import FileLock, Timeout  # slow to import
 
-    lock = FileLock((folder / "run.lock").path, blocking=False, thread_local=False)
+    lock = FileLock((folder / "run.lock").path, timeout=patience, thread_local=False)
     try:
         lock.acquire()
     except Timeout:

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from evalflow import Case, File, Score, Step
-from evalflow.core.attempt import AttemptResult
+from evalflow.core.attempt import AttemptResult, Turn
 from evalflow.core.values import to_jsonable
 from evalflow.gate import CaseAttempts
 from evalflow.reports.charts import latency
@@ -369,3 +369,48 @@ def test_each_cause_and_slice_filters_the_list(show):
     page.wait_for_selector(".tally >> text=10 of 50")
     page.select_option("[name=cause]", label="ok: curt")
     assert listed(page) == [f"c{n}" for n in range(6)]
+
+
+def test_a_link_keeps_the_case_and_the_scorer_by_name(show):
+    page = show(reports.failing(), "#case=unknown%20order")
+    page.select_option("[name=scorer]", label="tools")
+    address = "#case=unknown%20order&status=missed&scorer=tools"
+    assert page.url.endswith(address)
+    assert page.get_attribute(".copy", "href") == address
+
+
+def test_an_exact_name_comes_first_and_late_calls_and_passages_are_found(show):
+    turns = [Turn("user", f"word{n} " * 50) for n in range(100)]
+    long = AttemptResult(
+        turns=turns, steps=[Step(name="escalate")], context=["Leave expires."], scores={"ok": PASS}
+    )
+    run = [tried(f"ticket {n}", ok=fail("no") if n != 7 else PASS) for n in (17, 70, 7)]
+    page = show(report_of([*run, CaseAttempts(Case(name="long", input="x"), [long])]))
+    for words, first in ("Ticket 7", "ticket 7"), ("escalate", "long"), ("leave expires", "long"):
+        page.fill("[name=q]", words)
+        assert listed(page)[0] == opened(page) == first
+
+
+def test_back_on_a_phone_gives_the_list(show):
+    page = show(reports.failing(), "#status=missed", width=PHONE)
+    page.click(".row:has-text('wrong size')")
+    page.go_back()
+    page.wait_for_selector(".sheet", state="hidden")
+    assert len(listed(page)) == 3
+
+
+def test_tab_goes_from_the_filters_past_the_list_to_the_case(show):
+    page = show(reports.failing())
+    page.focus("[name=change]")
+    for _ in range(2):
+        page.keyboard.press("Tab")
+    assert page.locator(".sheet:focus").count() == 1
+
+
+def test_each_failing_case_is_printed_once(show):
+    page = show(reports.failing())
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    printed = texts(page, ".card > summary .name >> visible=true")
+    page.emulate_media(media="screen")
+    assert printed == ["charged twice", "unknown order", "wrong size"]

@@ -33,9 +33,9 @@ class Buckets(fsspec.AbstractFileSystem):
             self.info(path)
         self.files[path] = value
 
-    def cat_file(self, path):
+    def cat_file(self, path, start=None, end=None):
         self.info(path)
-        return self.files[path]
+        return self.files[path][start:end]
 
     def ls(self, path, detail):
         self.info(path)
