@@ -90,8 +90,7 @@ def print_report(report: Report, format: Format, out: TextIO) -> None:
 
 def carry_out(plan: Plan, flags: Printing, out: TextIO) -> int:
     if flags.dry_run:
-        green = find_last_green(plan.name) if plan.scope.quick and plan.gate.last_green else None
-        return print_dry_run(dry_run(plan, green), flags.output, out)
+        return print_dry_run(dry_run(plan, find_last_green), flags.output, out)
     run = Run(plan)
     with nullcontext() if flags.quiet else progress_bar() as run.progress.listener:
         report = execute(run)

@@ -40,7 +40,7 @@ class Scope:
     unjudged: bool = False
     """`--judge none` leaves scores out."""
     quick: bool = False
-    """It has a quick verdict, which checks less than the whole gate even if every case runs."""
+    """`--quick` was given. It is then partial, even if every case runs."""
     branch: str | None = None
     compares: bool = False
     """`compare` was given."""

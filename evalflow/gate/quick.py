@@ -198,7 +198,7 @@ class QuickGate:
                 "breaches": breaches,
                 "violations": [breach.message for breach in breaches],
                 "interval": None,
-                "gate": [quick_gate_in_words(self.plan.margin)],
+                "gate": [self.in_words],
                 "scorers": {
                     name: each.model_copy(
                         update={
@@ -219,6 +219,14 @@ class QuickGate:
             }
         )
 
+    @property
+    def in_words(self) -> str:
+        return (
+            "It passes once a full run's pass rate is shown to be less than "
+            f"{self.plan.margin * 100:g} points below the baseline's. It fails once that is shown "
+            "to be below the baseline's at all, or if a `must` or another limit is already broken."
+        )
+
     def _fall(self, test: QuickTest, verdict: Verdict) -> Iterator[Breach]:
         if test.finding == "worse":
             message = "pass rate: a full run's would be below the baseline's"
@@ -237,14 +245,6 @@ class QuickGate:
             yield "whether a full run would reach its threshold"
         if limits.metrics:
             yield f"the metrics ({', '.join(limits.metrics)})"
-
-
-def quick_gate_in_words(margin: float) -> str:
-    return (
-        f"It passes once a full run's pass rate is shown to be less than {margin * 100:g} points "
-        "below the baseline's. It fails once that is shown to be below the baseline's at all, or "
-        "if a `must` or another limit is already broken. Single drops are not gated."
-    )
 
 
 def _predict(results: str) -> Prediction:

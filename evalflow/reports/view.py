@@ -119,7 +119,7 @@ class ReportView:
             caveats.append("Partial run: the model may no longer answer as it was recorded.")
         if not run.complete and not caveats:
             caveats.append(
-                "Partial run (a rescore, or --judge none): it cannot be the last green run."
+                "Partial run (a rescore, --quick or --judge none): it cannot be the last green run."
             )
         if run.outcomes_only and run.folder:
             folder = label(run.folder, 500)

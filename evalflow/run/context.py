@@ -79,7 +79,7 @@ async def open_context(
     past = await _read_past(run, history)
     baseline, baseline_name = _baseline(run, past, earlier)
     best_case = plan.best_case(baseline, past.normal)
-    quick = await asyncio.to_thread(quick_gate, plan, best_case)
+    quick = await asyncio.to_thread(quick_gate, plan, best_case, run.warn)
     timings = results.timings(plan.name)
     suspects = _suspects(run, past, baseline) if plan.settings.fail_fast else []
 

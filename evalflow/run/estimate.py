@@ -1,6 +1,6 @@
 """How much work a plan holds and what its judges would cost, for `--dry-run`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evalflow.core.attempt import Attempt
@@ -69,8 +69,8 @@ class DryRun(NamedTuple):
         return {"name": self.name, "dry_run": True, "exit_code": self.exit_code} | self.facts
 
 
-def dry_run(plan: Plan, last_green: Experiment | None = None) -> DryRun:
-    """Only a quick run that is compared with `last_green` needs it."""
+def dry_run(plan: Plan, last_green: Callable[[str], Experiment | None] | None = None) -> DryRun:
+    """`last_green` finds that run by the evaluation's name. Only a quick run's estimate asks."""
     work = estimate(plan)
     lines = [
         f"{plan.name} is ready: {count(work.cases, 'case')}, {count(len(work.scorers), 'scorer')}.",
@@ -82,9 +82,15 @@ def dry_run(plan: Plan, last_green: Experiment | None = None) -> DryRun:
         lines.append(work.cost_in_words())
     if work.not_estimated:
         lines.append(work.omissions_in_words())
-    facts = {"warnings": plan.warnings, "gate": plan.gate_in_words} | work.model_dump()
-    baseline = plan.gate.baseline or last_green
-    if gate := quick_gate(plan, plan.best_case(baseline and plan.names.adopt(baseline))):
+    baseline, warnings = plan.gate.baseline, list(plan.warnings)
+    if plan.scope.quick and plan.gate.last_green and last_green:
+        baseline = last_green(plan.name)
+    gate = quick_gate(
+        plan, plan.best_case(baseline and plan.names.adopt(baseline)), warnings.append
+    )
+    in_words = [gate.in_words] if gate else plan.gate_in_words
+    facts = {"warnings": warnings, "gate": in_words} | work.model_dump()
+    if gate:
         cases = cases_needed(plan, gate)
         calls, asked = (n * cases // work.cases for n in (work.subject_calls, work.judge_requests))
         facts["quick"] = {"cases": cases, "subject_calls": calls, "judge_requests": asked}
@@ -95,7 +101,7 @@ def dry_run(plan: Plan, last_green: Experiment | None = None) -> DryRun:
         )
     elif plan.gate.limits.may_rerun and plan.subject:
         lines.append("A drop or a change that may be noise would run again, which adds calls.")
-    return DryRun(plan.name, facts, [*lines, *plan.gate_in_words, *plan.warnings])
+    return DryRun(plan.name, facts, [*lines, *in_words, *warnings])
 
 
 def estimate(plan: Plan) -> Workload:

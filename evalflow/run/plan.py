@@ -19,7 +19,6 @@ from evalflow.core.secrets import Redactor
 from evalflow.gate import Gate, Limits, Reference
 from evalflow.gate.best_case import BestCase
 from evalflow.gate.policy import Scope, has_every_case
-from evalflow.gate.quick import quick_gate_in_words
 from evalflow.gate.wording import in_sentences
 from evalflow.judges import Judge, Judged
 from evalflow.run.failed import Failures
@@ -168,6 +167,8 @@ class Plan:
     """Without a gate, it only scores, and no score fails it."""
     asserts_fail: bool = False
     """A scorer's failed `assert` is a `fail` and not an error, as it is under pytest."""
+    quick_is_optional: bool = False
+    """With too few cases for `quick`, it runs them all and is not refused, as in a suite."""
 
     @property
     def subject(self) -> Subject | None:
@@ -197,8 +198,6 @@ class Plan:
     @property
     def gate_in_words(self) -> list[str]:
         """What would fail the run, in sentences. It is for a dry run, so it reads no history."""
-        if margin := self.settings.quick_margin:
-            return [quick_gate_in_words(margin)]
         gate, cases = self.gate, [(each.case, len(each.jobs)) for each in self.cases]
         has_baseline = None if gate.last_green else gate.baseline is not None
         said = in_sentences(

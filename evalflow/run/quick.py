@@ -1,12 +1,11 @@
 """`--quick`: checks that a run can have a quick verdict, and stops it once it has one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from evalflow.core.errors import ConfigError
-from evalflow.core.values import count
 from evalflow.gate import CaseAttempts
 from evalflow.gate.best_case import BestCase
-from evalflow.gate.quick import QuickGate, QuickTest
+from evalflow.gate.quick import QuickGate, QuickPlan, QuickTest
 from evalflow.run.fail_fast import FailFast
 from evalflow.run.lockstep import Lockstep
 from evalflow.run.pipeline import Capacity, Pipeline
@@ -17,8 +16,8 @@ from evalflow.run.state import Run, StopReason
 _POINTLESS, _LITTLE_SAVED = 0.9, 0.75
 
 
-def quick_gate(plan: Plan, whole_run: BestCase) -> QuickGate | None:
-    """The gate of a quick run. Raises `ConfigError` if it could not save anything."""
+def quick_gate(plan: Plan, whole_run: BestCase, warn: Callable[[str], None]) -> QuickGate | None:
+    """The gate of a quick run, or `None` for the whole gate. It may raise `ConfigError`."""
     if (margin := plan.settings.quick_margin) is None:
         return None
     if whole_run.gate.reference.baseline is None:
@@ -26,19 +25,25 @@ def quick_gate(plan: Plan, whole_run: BestCase) -> QuickGate | None:
             "--quick needs a baseline, and there is none yet. Make one with a run without --quick."
         )
     gate = QuickGate(whole_run, margin, plan.settings.seed or 0)
-    cases, always, points = len(gate.order), len(gate.plan.always), f"{margin * 100:g} points"
-    if gate.plan.drawn and gate.plan.baseline_rate <= margin:
-        raise ConfigError(
-            f"--quick would pass any subject, as the baseline's pass rate is within {points} of 0. "
-            "Run without --quick."
-        )
-    if not gate.plan.drawn or gate.plan.cases_needed(steady=True) >= _POINTLESS * cases:
-        why = f" ({always:,} of which have a `must` or are not in the baseline)" if always else ""
-        raise ConfigError(
-            f"--quick would save nothing: {count(cases, 'case')}{why} are too few for a margin of "
-            f"{points}. Run without --quick, or give a wider margin."
-        )
-    return gate
+    if (why := _why_no_use(gate.plan)) is None:
+        return gate
+    if not plan.quick_is_optional:
+        raise ConfigError(f"{why}. Run without --quick, or give another margin.")
+    warn(f"{why}. So every case runs, under the whole gate.")
+    return None
+
+
+def _why_no_use(plan: QuickPlan) -> str | None:
+    cases, points = len(plan.always) + len(plan.drawn), f"{plan.margin * 100:g} points"
+    if plan.drawn and plan.baseline_rate <= plan.margin:
+        return f"--quick would pass any subject: the baseline's pass rate is within {points} of 0"
+    if plan.drawn and plan.cases_needed(steady=True) < _POINTLESS * cases:
+        return None
+    always = f", of which {len(plan.always):,} have a `must` or are not in the baseline"
+    return (
+        f"--quick would save nothing: there are too few cases for a margin of {points} "
+        f"({cases:,}{always if plan.always else ''})"
+    )
 
 
 def cases_needed(plan: Plan, gate: QuickGate) -> int:

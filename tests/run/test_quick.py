@@ -208,7 +208,7 @@ def test_each_run_has_a_new_order_unless_a_seed_is_given(shop):
     [
         ({"compare": None}, {}, "needs a baseline. Add --compare"),
         ({"compare": LAST_GREEN}, {}, "needs a baseline, and there is none yet"),
-        ({}, {"limit": 15, "quick": True}, "15 cases are too few for a margin of 5 points"),
+        ({}, {"limit": 15, "quick": True}, "too few cases for a margin of 5 points .15."),
         ({}, {"quick": 0.9}, "would pass any subject"),
         ({}, {"quick": 5}, "a share such as 0.05"),
         ({}, {"quick": "five"}, "a share such as 0.05"),

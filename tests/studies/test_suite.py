@@ -351,3 +351,16 @@ def test_on_prefect_it_is_one_flow_whose_subflows_show_the_answers(
     assert 'output `"a wrong answer"`' in artifact["data"]
     assert re.search(r'last passing output .*`"a"`', artifact["data"])
     assert re.search(r"Recent runs[^#]*failed[^#]*last green", artifact["data"])
+
+
+def test_with_quick_a_small_evaluation_runs_under_its_whole_gate(suite):
+    member("large", data="cases(*map(str, range(80)))")
+    member("small", subject="lambda word: os.environ.get('ANSWER', word)", more="allow='any'")
+    suite(save="{name}.json")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANSWER", "a")
+        large, small = suite(compare="{name}.json", quick=0.2).evaluations
+    assert large.passed
+    assert large.quick.cases_run < 40
+    assert (small.quick, small.violations) == (None, ["matches: 1 dropped, 0 allowed"])
+    assert "too few cases" in small.warnings[0]

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from evalflow.core.origin import program
 from evalflow.core.record import Name, Record
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import count
-from evalflow.engine.lookup import plan_run
+from evalflow.engine.lookup import find_last_green, plan_run
 from evalflow.run import Plan
 from evalflow.run.cases import case_filter, read_rows
 from evalflow.run.estimate import DryRun, dry_run
@@ -84,7 +84,8 @@ def plan_suite(targets: Sequence[str], given: Given) -> SuitePlan:
     for member in found.members:
         name = str(member.evaluation.name)
         try:
-            suite.plans.append(users_code(f"Checking {name}", partial(planner.plan, member)))
+            plan = users_code(f"Checking {name}", partial(planner.plan, member))
+            suite.plans.append(replace(plan, quick_is_optional=True))
         except NothingToRun as why:
             suite.left_out[name] = redact(str(why))
         except ConfigError as error:
@@ -95,7 +96,7 @@ def plan_suite(targets: Sequence[str], given: Given) -> SuitePlan:
 
 
 def dry_run_suite(suite: SuitePlan) -> DryRun:
-    ready = list(map(dry_run, suite.plans))
+    ready = [dry_run(plan, find_last_green) for plan in suite.plans]
     lines = [line for each in ready for line in (*each.lines, "")]
     lines += (f"{name} is left out. {why}" for name, why in suite.left_out.items())
     lines += (f"{each.name} cannot run. {each.error}" for each in suite.not_run)

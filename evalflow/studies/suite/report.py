@@ -209,7 +209,7 @@ def _table(
         Column("evaluation", title, left=True),
         Column("result", result, left=True),
         figure("cases", lambda run: f"{views[run.run_id].passed:,} / {views[run.run_id].scored:,}"),
-        figure("pass rate", lambda run: percent(run.pass_rate)),
+        figure("pass rate", lambda run: "quick" if run.quick else percent(run.pass_rate)),
         figure("95% interval", lambda run: percent_range(run.interval)),
         figure("baseline", lambda run: _or_dash(run.baseline_pass_rate)),
         figure("time", lambda run: duration(run.seconds)),
