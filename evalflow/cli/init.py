@@ -84,11 +84,11 @@ def _write_rag_cases(docs: Path, file: Path, given: Given, out: TextIO) -> int:
         raise ConfigError(f"{docs} has no whole sentence to make a case from.")
     encode = Encoder(Redactor()).value
     _write(file, as_lines(encode(draft.row("rule")) for draft in drafts), out)
-    better = shlex.join([program("evalflow"), "generate", str(docs), "--out", "cases.jsonl"])
+    better = shlex.join([program("evalflow"), "generate", str(docs), "--out", str(file)])
     print(
         f"With no model to write questions, its {count(len(drafts), 'case')} are sentences with a "
         "blank to fill in, which are easy to retrieve. For real questions, set ANTHROPIC_API_KEY "
-        f"or add --judge, and run:\n  {visible(better)}",
+        f"(or add --judge), delete that file, and run:\n  {visible(better)}",
         file=out,
     )
     return 0
@@ -107,6 +107,8 @@ def generate(
     **given: Any,
 ) -> int:
     """Have a model write cases on a folder of documents. Exits 3 if it wrote too few.
+
+    The model is that of --judge: claude, which is the default, or openai.
 
     Parameters
     ----------

@@ -18,7 +18,7 @@ LONGEST_PASSAGE = 1200
 
 _SHORTEST_SECTION = 300
 """A heading starts a new passage once the one before has this many characters."""
-_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".html", ".htm", ".pdf")
+_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf")
 _FRONT_MATTER = re.compile(r"\A---\n(?=\w+:).{0,5000}?\n---\n", re.S)
 _NOT_CONTENT = "head, script, style, template, nav, body > header, body > footer, img, svg"
 

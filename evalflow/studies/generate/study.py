@@ -190,10 +190,11 @@ class Generating(Study[Generation]):
                 if not (size := min(goal - had, left, len(self._order), _ROUND)):
                     break
                 await flow.tasks.make_room()
-                numbers = range(made, made := made + size)
-                # Kept in order, so that the same one of two duplicates always wins.
-                for outcome in await asyncio.gather(*(self._draft(asked, n) for n in numbers)):
-                    self._count(outcome)
+                async with asyncio.TaskGroup() as group:
+                    drafts = [group.create_task(self._draft(asked, made + n)) for n in range(size)]
+                    for draft in drafts:  # in order, so that the same one of two duplicates wins
+                        self._count(await draft)
+                made += size
                 in_vain = 0 if len(self._kept) > had else in_vain + size
 
     async def _draft(self, asked: Question, number: int) -> Draft | str | None:

@@ -124,6 +124,7 @@ def test_an_interruption_writes_no_file(runner):
         result = runner.execute_study(study)
         waiting.set()
     assert (result.exit_code, result.stopped, result.file) == (3, "it was interrupted", None)
+    assert len(result.cases) == 2
 
 
 @pytest.mark.parametrize("doubt", [0.0, 0.5])
@@ -222,7 +223,8 @@ def test_init_ends_with_an_evaluation_that_runs_and_can_fail(command, monkeypatc
         _, printed = command("init", folder, "--from", "docs")
     assert (bool(server.requests), "With no model" in printed) == (has_key, not has_key)
     assert {case.group for case in load_cases(f"{folder}/rag.jsonl")} >= {"otter.md", "newt.md"}
-    assert command(*printed.splitlines()[-1].split()[1:])[0] == 0
+    code, summary = command(*printed.splitlines()[-1].split()[1:])
+    assert (code, "Warning" in summary) == (0, False)
     assert "there already" in command("init", folder, "--from", "docs")[1]
     script = docs.parent / folder / "rag.py"
     broken = script.with_name(f"broken_{has_key}.py")
