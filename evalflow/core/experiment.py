@@ -66,6 +66,10 @@ class StoredMetric(Record):
     """If this value is over a limit: the last one that was not, which later runs compare with."""
     first: "StoredMetric | None" = optional()
     """The first or approved value, which later runs compare with too."""
+    slowness: list[float] = optional([])
+    """Of a latency: how slow the latest green runs were, oldest first; in `first`, the first ones.
+
+    Each is the mean logarithm of a run's times, less that of `first`."""
     carried: bool = optional(False)
     """It is from an earlier run, since this one did not have the metric."""
 
@@ -103,6 +107,8 @@ class Traffic(Record):
     """The first runs, or the first since an approval."""
     first_checked: dict[Name, tuple[int, int]] = optional({})
     """The `checked` of the first of them."""
+    recent_checked: list[dict[Name, tuple[int, int]]] = optional([])
+    """That of the recent ones, newest first."""
     carried: bool = optional(False)
     """It is from an earlier run, since this one's cases were not new."""
 

@@ -23,7 +23,7 @@ from evalflow.core.report import CaseResult
 from evalflow.core.score import Score
 from evalflow.gate.limits import PassRule
 from evalflow.gate.policy import WINDOW, Scope, normal_runs
-from evalflow.gate.statistics import Tally
+from evalflow.gate.statistics import Tally, by_group
 
 _ONE_PASS = Outcome(passed=True, value=1)
 
@@ -133,8 +133,16 @@ def passes_to_match(experiment: Experiment, rule: PassRule | None) -> Tally:
 
 
 def _recounted(experiment: Experiment, rule: PassRule | None) -> Tally:
-    cases = experiment.cases
-    return Tally(sum(_passed(*case, rule) for case in cases.items()), len(cases))
+    return Tally(sum(passed_by_case(experiment, rule).values()), len(experiment.cases))
+
+
+def passed_by_case(experiment: Experiment, rule: PassRule | None) -> dict[str, bool]:
+    return {case: _passed(case, outcomes, rule) for case, outcomes in experiment.cases.items()}
+
+
+def in_groups(experiment: Experiment, by_case: Mapping[str, float]) -> list[list[float]]:
+    """The values, in the groups that their cases have in the experiment."""
+    return by_group((experiment.groups.get(case, case), x) for case, x in by_case.items())
 
 
 def _passed(name: str, outcomes: Mapping[str, Outcome], rule: PassRule | None) -> bool:

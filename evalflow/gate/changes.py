@@ -5,8 +5,9 @@ docs/metrics.md explains the method.
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, product
 from statistics import fmean
@@ -14,6 +15,8 @@ from typing import Literal, NamedTuple
 
 from evalflow.core.experiment import StoredMetric
 from evalflow.gate.measures import Custom, Measure, Observations, ranked
+from evalflow.gate.statistics import by_group, too_few_groups
+from evalflow.gate.wording import undecided
 
 RECURRENCES = 10
 """A change that comes back in so many rounds in a row is real."""
@@ -36,6 +39,8 @@ class Bar(NamedTuple):
     """For messages, such as " since the first or approved run"."""
     alpha: float
     is_first: bool
+    slowness: Sequence[float]
+    """Of a latency: that of the green runs around it."""
 
 
 class Decision(NamedTuple):
@@ -64,6 +69,8 @@ class Change:
     then: ByCase
     now: ByCase
     """The same cases as `then`, unless the run's cases are new."""
+    groups: Mapping[str, str]
+    """By case."""
     sign: int
     """1 for a rise, and -1 for a fall."""
     limit: float | str
@@ -137,9 +144,22 @@ class Change:
             # Each round is one more look, so each has less of the chance of a false alarm.
             if (chance := self._chance(rounds)) <= self.bar.alpha / 2:
                 return Decision("real", "and again when every case ran again")
-            if chance > (0.5 if self._is_one_sided else _HOPELESS * self.bar.alpha) and rounds > 1:
+            hopeless = chance > (0.5 if self._is_one_sided else _HOPELESS * self.bar.alpha)
+            if hopeless and rounds > 1 and not self._has_too_few_groups(rounds):
                 return _NOISE
+        if self._has_too_few_groups(rounds):
+            return Decision("unclear", f"and stayed so on average. {undecided(self._sizes)}")
         return _UNCLEAR if self._is_one_sided and chance <= _UNLIKELY else _NOISE
+
+    def _has_too_few_groups(self, rounds: int) -> bool:
+        if len(self._sizes) == len(self._relevant):
+            return False
+        by_case = replace(self, groups={case: case for case in self.now})._chance(rounds)
+        return too_few_groups(self._sizes, by_case, self.bar.alpha)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return list(Counter(self.groups[case] for case in self._relevant).values())
 
     @cached_property
     def _is_one_sided(self) -> bool:
@@ -179,15 +199,13 @@ class Change:
         }
 
     def _chance(self, rounds: int) -> float:
-        """If nothing changed, any one of a case's results could have been the bar's."""
-        measure, runs = self.measure, self._runs(rounds)
+        """If nothing changed, any one of a group's runs could have been the bar's."""
+        measure, runs, value = self.measure, self._runs(rounds), self.measure.value
         if isinstance(measure, Custom):  # only its value on each case alone was stored
-            own = {case: [measure.alone(each) for each in of] for case, of in runs.items()}
-            cases = [[self.then[case], *of] for case, of in own.items()]
-            cases = [results for results in cases if all(results)]
-            return _permutation_test(cases, _mean, self.sign, self.bar.alpha) if cases else 1.0
-        cases = [[self.then[case], *runs[case]] for case in self._relevant]
-        return _permutation_test(cases, measure.value, self.sign, self.bar.alpha)
+            runs, value = {case: list(map(measure.alone, of)) for case, of in runs.items()}, _mean
+        cases = ((self.groups[case], [self.then[case], *runs[case]]) for case in self._relevant)
+        groups = by_group((group, results) for group, results in cases if all(results))
+        return _permutation_test(groups, value, self.sign, self.bar.alpha) if groups else 1.0
 
 
 def _mean(cases: Sequence[Observations]) -> float:
@@ -195,24 +213,27 @@ def _mean(cases: Sequence[Observations]) -> float:
 
 
 def _permutation_test(
-    cases: Sequence[Sequence[Observations]],
+    groups: Sequence[Sequence[Sequence[Observations]]],
     value: Callable[[Sequence[Observations]], float],
     sign: int,
     alpha: float,
 ) -> float:
-    """The chance of so large a change from each case's first result to its others."""
+    """The chance of so large a change from each case's first result to its others.
+
+    The cases of a group have their results swapped together.
+    """
     ways = [
         [
-            (results[at], list(chain(*results[:at], *results[at + 1 :])))
-            for at in range(len(results))
+            [(results[at], list(chain(*results[:at], *results[at + 1 :]))) for results in cases]
+            for at in range(len(cases[0]))
         ]
-        for results in cases
+        for cases in groups
     ]
     fixed = [each[0] for each in ways if all(way == each[0] for way in each)]
     free = [each for each in ways if any(way != each[0] for way in each)]
 
-    def change(chosen: Sequence[tuple[Observations, Observations]]) -> float:
-        before, now = map(value, zip(*fixed, *chosen, strict=True))
+    def change(chosen: Sequence[Sequence[tuple[Observations, Observations]]]) -> float:
+        before, now = map(value, zip(*chain(*fixed, *chosen), strict=True))
         return sign * (now - before)
 
     observed = change([each[0] for each in free]) - 1e-12
@@ -237,6 +258,6 @@ def bars(old: StoredMetric, alpha: float) -> Iterator[Bar]:
     """The last value that was within the limit, and the first or approved one."""
     share = alpha / 2 if old.first else alpha
     # A bar that has outlasted later runs may be the luckiest of many, so it needs more evidence.
-    yield Bar(old.held or old, "", share / 25 if old.held else share, is_first=not old.first)
+    yield Bar(old.held or old, "", share / 25 if old.held else share, not old.first, old.slowness)
     if old.first:
-        yield Bar(old.first, " since the first or approved run", share, is_first=True)
+        yield Bar(old.first, " since the first or approved run", share, True, old.first.slowness)

@@ -13,7 +13,7 @@ from evalflow.gate.attempts import only_scorer_failed
 from evalflow.gate.limits import Allow
 from evalflow.gate.policy import was_fresh
 from evalflow.gate.rules import Findings, RunResults
-from evalflow.gate.statistics import pass_at_k, pass_hat_k, wilson
+from evalflow.gate.statistics import by_group, group_of, pass_at_k, pass_hat_k, share_interval
 
 
 class Leniency(NamedTuple):
@@ -146,6 +146,7 @@ class Checks:
         tallies = {tried.case.name: tried.tally(scorer) for tried in run}
         counted = [tallies[name] for name in scores]
         ks = range(1, min((each.attempts for each in counted), default=0) + 1)
+        groups = by_group((group_of(c), scores[c.name].passed) for c in cases if c.name in scores)
 
         cleared = self._cleared(scorer)
         missed = [name for name, score in scores.items() if score.missed]
@@ -164,7 +165,7 @@ class Checks:
             error=statuses["error"],
             skip=statuses["skip"],
             mean=sum(s.value or 0.0 for s in scores.values()) / len(scores) if scores else None,
-            interval=wilson(statuses["pass"], len(scores)),
+            interval=share_interval(groups),
             broke=[n for n in misses if reference.can_drop(n, scorer) and n not in faulty],
             fixed=[
                 name

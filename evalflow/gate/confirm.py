@@ -6,7 +6,7 @@ docs/confirm.md explains the method.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from math import ceil, log
 from typing import NamedTuple
 
@@ -22,9 +22,22 @@ from evalflow.gate.attempts import (
     tally,
 )
 from evalflow.gate.baseline import pooled
+from evalflow.gate.nights import Spread, spread_of_totals
 from evalflow.gate.policy import WINDOW
 from evalflow.gate.rules import Findings, Reruns, Rule, RunResults, ask_for
-from evalflow.gate.statistics import Tally, as_p, binomial_at_most, worse_by_chance
+from evalflow.gate.statistics import (
+    Tally,
+    as_p,
+    binomial_at_most,
+    by_group,
+    group_of,
+    miss_weight,
+    too_few_groups,
+    widened,
+    worse_by_chance,
+    worse_by_group,
+)
+from evalflow.gate.wording import undecided
 
 # Each test's share of the rule's chance of a false alarm.
 _DROP, _DECLINE, _DRIFT, _CRASHING_CASE, _CRASHING_RUN = 0.5, 0.35, 0.05, 0.05, 0.05
@@ -62,7 +75,9 @@ def _apply(results: RunResults, alpha: float, found: Findings) -> None:
 
 
 def _takes_a_chance(results: RunResults) -> bool:
-    return bool(results.limits.confirm) and not results.fresh
+    known = results.reference.known_cases
+    has_known_case = any(tried.case.name in known for tried in results.run)
+    return bool(results.limits.confirm) and (has_known_case or not results.fresh)
 
 
 RULE = Rule(_apply, _takes_a_chance)
@@ -71,22 +86,86 @@ RULE = Rule(_apply, _takes_a_chance)
 class _Series(NamedTuple):
     """One case: its attempts in history, in this run, and in each further round."""
 
-    before: Tally
+    group: str
+    nights: Sequence[Tally]
+    """Newest first."""
     first: Tally
     again: Sequence[Tally]
+
+    @property
+    def before(self) -> Tally:
+        return Tally.total(self.nights)
 
     def after(self, rounds: int) -> tuple[Tally, Tally]:
         return self.before, Tally.total([self.first, *self.again[:rounds]])
 
 
-def _looks(series: Mapping[str, _Series], most: int) -> Iterable[Pairs]:
+@dataclass(frozen=True)
+class _Together:
+    """Tests whether the cases together did worse, allowing for their groups and for nights."""
+
+    series: Mapping[str, _Series]
+
+    def by_case(self, pairs: Pairs, rounds: int) -> float:
+        return self._widen(worse_by_chance(pairs.values()), rounds)
+
+    def by_group(self, rounds: int) -> float:
+        """A group's misses in one run count as one event. 0 if there are no groups."""
+        if len(self._groups) == len(self.series):
+            return 0
+        misses = (_misses_by_run(group, rounds) for group in self._groups)
+        return self._widen(worse_by_group(each for each in misses if any(chain(*each))), rounds)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return list(map(len, self._groups))
+
+    @cached_property
+    def spread(self) -> Spread:
+        """From the cases that have the longest history."""
+        longest = max((len(each.nights) for each in self.series.values()), default=0)
+        whole = ([x.nights for x in group if len(x.nights) == longest] for group in self._groups)
+        varying = (group for group in whole if any(len(set(nights)) > 1 for nights in group))
+        return spread_of_totals(
+            [[sum(x.share for x in night) for night in zip(*g, strict=True)] for g in varying]
+        )
+
+    def _widen(self, chance: float, rounds: int) -> float:
+        if chance >= 0.5:
+            return chance
+        repeats = max(each.first.attempts for each in self.series.values())
+        return self.spread.widen(chance, 1 + rounds / repeats)
+
+    @cached_property
+    def _groups(self) -> list[list[_Series]]:
+        return by_group((each.group, each) for each in self.series.values())
+
+
+def _misses_by_run(group: Sequence[_Series], rounds: int) -> tuple[list[int], list[int]]:
+    """A group's weighted misses in each earlier run that all its cases have, and in each now."""
+    nights = min(len(each.nights) for each in group)
+    rows = []
+    for each in group:
+        weight = miss_weight(*each.after(rounds)) * each.first.attempts
+        runs = (*each.nights[:nights], each.first, *each.again[:rounds])
+        rows.append([round(weight * (1 - run.share)) for run in runs])
+    totals = [sum(run) for run in zip(*rows, strict=True)]
+    return totals[:nights], totals[nights:]
+
+
+def _undecided(breach: Breach, test: _Together) -> Breach:
+    message = f"{breach.message}. {undecided(test.sizes)}"
+    return breach.model_copy(update={"kind": "no-baseline", "message": message})
+
+
+def _looks(series: Mapping[str, _Series], most: int) -> Iterable[tuple[int, Pairs]]:
     """The cases' results after each round that all of them have had, beginning with none.
 
     Only whole rounds count, since the cases that ran more often were picked for having missed.
     """
     rounds = min([most, *(len(each.again) for each in series.values())])
     for done in range(rounds + 1):
-        yield {case: each.after(done) for case, each in series.items()}
+        yield done, {case: each.after(done) for case, each in series.items()}
 
 
 def _next_round(series: Mapping[str, _Series], most: int) -> list[str]:
@@ -155,11 +234,13 @@ class _Crashes:
             return None
         series = {case: each for case, each in self._series.items() if case not in self.outage}
         most, bar = self.results.limits.confirm, self.alpha * _CRASHING_RUN
-        for pairs in _looks(series, most):
-            chance = worse_by_chance(pairs.values())
-            if chance <= bar:
+        test = _Together(series)
+        for rounds, pairs in _looks(series, most):
+            by_case = worse_by_chance(pairs.values())
+            if by_case <= bar and (chance := max(by_case, test.by_group(rounds))) <= bar:
                 return found.breaches.append(_crash_breach(pairs, as_p(chance)))
-            if _rules_out(pairs, _LARGE_RISE_IN_CRASHES):
+            unclear = too_few_groups(test.sizes, by_case, bar)
+            if not unclear and _rules_out(pairs, _LARGE_RISE_IN_CRASHES):
                 return None
         if due := _next_round(series, most):
             ask_for(found.follow_ups, due, [])
@@ -169,6 +250,8 @@ class _Crashes:
         before, now = _shares(again)
         if before - now >= _LARGE_RISE_IN_CRASHES / 2:
             found.breaches.append(_crash_breach(pairs, "too little history to clear that"))
+        elif unclear:
+            found.breaches.append(_undecided(_crash_breach(pairs, as_p(by_case)), test))
         return None
 
     @cached_property
@@ -196,9 +279,10 @@ class _Crashes:
         for tried in self.results.run if self._crashed else ():
             usual = (self.results.reference.usual(tried.case.name, s) for s in self.results.scorers)
             if outcomes := max(usual, key=len):
-                before = Tally.total(Tally(x.attempts - x.crashes, x.attempts) for x in outcomes)
+                nights = [Tally(x.attempts - x.crashes, x.attempts) for x in outcomes]
                 again = [_answers([attempt]) for attempt in tried.extra]
-                series[tried.case.name] = _Series(before, _answers(tried.attempts), again)
+                first = _answers(tried.attempts)
+                series[tried.case.name] = _Series(group_of(tried.case), nights, first, again)
         return series
 
 
@@ -298,13 +382,16 @@ class _ScorerTests:
     def examine_decline(self, found: Findings) -> None:
         """Whether the cases together did worse than lately, or else than at first."""
         series, most = self._series, self.results.limits.confirm
-        for pairs in _looks(series, most):
-            worse = len(_worse(pairs))
-            chance = worse_by_chance(pairs.values()) if worse > 1 else 1.0
-            if chance <= self.alpha * _DECLINE and worse >= _FEWEST_IN_A_DECLINE:
-                found.breaches.append(self._breach(pairs, chance, "declined across cases"))
-                return
-            if chance > _SUSPICIOUS or _rules_out(pairs, _LARGE_FALL):
+        test, bar, what = _Together(series), self.alpha * _DECLINE, "declined across cases"
+        for rounds, pairs in _looks(series, most):
+            worse, unclear = len(_worse(pairs)), False
+            by_case = test.by_case(pairs, rounds) if worse > 1 else 1.0
+            if by_case <= bar and worse >= _FEWEST_IN_A_DECLINE:
+                if (chance := max(by_case, test.by_group(rounds))) <= bar:
+                    found.breaches.append(self._breach(pairs, chance, what))
+                    return
+                unclear = too_few_groups(test.sizes, by_case, bar)
+            if not unclear and (by_case > _SUSPICIOUS or _rules_out(pairs, _LARGE_FALL)):
                 break
         else:
             if len(series) >= _FEWEST_IN_A_DECLINE and (due := _next_round(series, most)):
@@ -313,6 +400,8 @@ class _ScorerTests:
                 found.unsettled.append(
                     Breach(kind="no-verdict", scorer=self.scorer, message=message)
                 )
+            elif unclear:
+                found.breaches.append(_undecided(self._breach(pairs, by_case, what), test))
         found.breaches += self._drift()
 
     def fewest_in_a_decline(self) -> int | None:
@@ -341,7 +430,9 @@ class _ScorerTests:
                 alone.append((first, each.first))
         if len(_worse(lately)) < _FEWEST_IN_A_DECLINE or worse_by_chance(alone) > _STILL_DRIFTING:
             return []
-        chance = worse_by_chance(lately.values())
+        # Each case as a group of its own, so that the spread takes in what groups add too.
+        apart = {case: each._replace(group=case) for case, each in self._series.items()}
+        chance = widened(worse_by_chance(lately.values()), 1 + _Together(apart).spread.excess)
         if chance > self.alpha * _DRIFT:
             return []
         return [self._breach(lately, chance, "drifted down since the first or approved runs")]
@@ -369,10 +460,11 @@ class _ScorerTests:
         series = {}
         for tried in self.results.run:
             name, first = tried.case.name, self._tally(tried.attempts)
-            usual = pooled(self.results.reference.usual(name, self.scorer))
-            if usual.attempts and first.attempts and name not in self.crashes.outage:
+            usual = self.results.reference.usual(name, self.scorer)
+            nights = [Tally(each.passed_attempts, each.attempts) for each in usual]
+            if nights and first.attempts and name not in self.crashes.outage:
                 again = [self._tally([each]) for each in self._extra(tried)]
-                series[name] = _Series(usual, first, again)
+                series[name] = _Series(group_of(tried.case), nights, first, again)
         return series
 
 

@@ -1,13 +1,15 @@
 """How far a run is from an earlier one, in pass rate, cost and latency. It gates nothing."""
 
 from collections.abc import Sequence
-from statistics import mean, median
+from itertools import chain
+from statistics import fmean, mean, median
 
 from evalflow.core.experiment import Expense, Experiment, Outcome, PastRun
 from evalflow.core.report import CaseResult, Difference, RunRecord, Verdict
 from evalflow.core.usage import is_replayed
+from evalflow.gate.baseline import in_groups
 from evalflow.gate.pairwise import PairwiseTests, VariantCase, shows_pass_rule, side_by_side
-from evalflow.gate.statistics import Tally, paired_interval, unpaired_interval
+from evalflow.gate.statistics import difference_interval, unpaired_interval
 
 
 def from_baseline(
@@ -71,18 +73,19 @@ def _difference(
     old: Experiment, new: Experiment, before: Expense | None, now: Expense, *, paired: bool
 ) -> Difference | None:
     if paired:
-        pairs = [_pair(old.cases.get(case, {}), each) for case, each in new.cases.items()]
-        cases = len(pairs) - pairs.count(None)
-        if not cases:
+        pairs = {case: _pair(old.cases.get(case, {}), each) for case, each in new.cases.items()}
+        groups = in_groups(new, {case: x[1] - x[0] for case, x in pairs.items() if x})
+        if not groups:
             return None
-        fixed, broke = pairs.count((False, True)), pairs.count((True, False))
-        value, interval = (fixed - broke) / cases, paired_interval(fixed, broke, cases)
+        value, interval = fmean(chain(*groups)), difference_interval(groups)
     else:
-        first, second = _tally(old), _tally(new)
-        if not (first.attempts and (cases := second.attempts)):
+        # A run that counts no groups has turned them off, for the earlier run too.
+        first = in_groups(old if new.groups else new, _passed(old))
+        if not (first and (groups := in_groups(new, _passed(new)))):
             return None
-        value = second.passes / cases - first.passes / first.attempts
-        interval = unpaired_interval(first, second)
+        value = fmean(chain(*groups)) - fmean(chain(*first))
+        interval = unpaired_interval(first, groups)
+    cases = sum(map(len, groups))
     return Difference(
         value=value, interval=interval, cases=cases, paired=paired, before=before, now=now
     )
@@ -105,6 +108,5 @@ def _only_errors(misses: Sequence[Outcome]) -> bool:
     return bool(misses) and all(each.error and not each.crashes for each in misses)
 
 
-def _tally(experiment: Experiment) -> Tally:
-    pairs = [pair for each in experiment.cases.values() if (pair := _pair(each, each))]
-    return Tally(sum(passed for passed, _ in pairs), len(pairs))
+def _passed(experiment: Experiment) -> dict[str, bool]:
+    return {case: pair[0] for case, of in experiment.cases.items() if (pair := _pair(of, of))}

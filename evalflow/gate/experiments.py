@@ -99,15 +99,18 @@ def _traffic(verdict: Verdict, gate: Gate) -> Traffic:
     earlier = Traffic(recent=[], first=[], first_checked=own.checked)
     if baseline is not None:
         earlier = traffic_of(baseline, gate.limits.pass_rule)
-    return _with_run(earlier, (own.passed, own.scored))
+    return _with_run(earlier, (own.passed, own.scored), [own.checked])
 
 
-def _with_run(traffic: Traffic, run: tuple[int, int]) -> Traffic:
+def _with_run(
+    traffic: Traffic, run: tuple[int, int], checked: list[dict[str, tuple[int, int]]]
+) -> Traffic:
     """`run` is the passes and cases of one more run of new cases."""
     return Traffic(
         recent=[run, *traffic.recent][:WINDOW],
         first=[*traffic.first, run][:WINDOW],
         first_checked=traffic.first_checked,
+        recent_checked=[*checked, *traffic.recent_checked][:WINDOW],
     )
 
 
@@ -185,7 +188,9 @@ def _traffic_after(old: Experiment, new: Experiment) -> Traffic | None:
     if old.traffic is None:
         return new.traffic
     if new.traffic and was_fresh(new):
-        return _with_run(traffic_of(old, None), new.traffic.recent[0])
+        return _with_run(
+            traffic_of(old, None), new.traffic.recent[0], new.traffic.recent_checked[:1]
+        )
     return old.traffic.model_copy(update={"carried": True})
 
 
@@ -251,7 +256,7 @@ def at_face_value(experiment: Experiment) -> Experiment:
 
 def _without_bars(experiment: SomeExperiment) -> SomeExperiment:
     """Without the earlier values and passes that its own results fell short of."""
-    bare = {"held": None, "first": None}
+    bare: dict[str, object] = {"held": None, "first": None, "slowness": []}
     metrics = {name: each.model_copy(update=bare) for name, each in experiment.metrics.items()}
     return _unmarked(experiment, "dropped").model_copy(update={"metrics": metrics})
 

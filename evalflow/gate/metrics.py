@@ -1,12 +1,14 @@
 """The rule for metrics: computes each one, and applies its limits."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
-from statistics import pstdev
+from statistics import fmean, pstdev
 from typing import Literal
 
 from evalflow.core.experiment import StoredMetric
@@ -14,19 +16,22 @@ from evalflow.core.fingerprint import differs, fingerprint
 from evalflow.core.report import Breach, MetricResult
 from evalflow.core.values import count
 from evalflow.gate.attempts import CaseAttempts
-from evalflow.gate.changes import RECURRENCES, Bar, ByCase, Change, bars
+from evalflow.gate.changes import RECURRENCES, Bar, ByCase, Change, Decision, bars
 from evalflow.gate.limits import Metric, PlannedMetric
 from evalflow.gate.measures import (
     CannotCompute,
     Classification,
     Custom,
+    Latency,
     LeftOut,
     Observations,
     percentile,
     ranked,
 )
+from evalflow.gate.nights import highest_usual
+from evalflow.gate.policy import WINDOW
 from evalflow.gate.rules import Findings, Rule, RunResults, ask_for
-from evalflow.gate.statistics import wilson
+from evalflow.gate.statistics import by_group, design_effect, group_of, resampling_tail, wilson
 
 # The rest of the rule's chance of a false alarm is for the further rounds.
 _FIRST_LOOK = 0.5
@@ -34,6 +39,8 @@ _FIRST_LOOK = 0.5
 _RESAMPLES, _RESAMPLED_CASES = (100, 400), 200_000
 _CASES_NAMED = 10
 _MOST_CLASSES = 30
+_SHORTEST = 0.0001  # seconds: times are rounded to this
+_SLOW_NIGHT = Decision("noise", "but green runs differ that much in speed")
 
 _Kind = Literal["metric", "no-verdict", "no-baseline"]
 
@@ -96,6 +103,7 @@ class _Assessment:
             if measure.label not in expected:
                 raise CannotCompute(f"no case in this run expects {measure.label!r}")
         self._errors = [c.name for _, c in pairs if c.name in self._seen and measure.errored(c)]
+        self._groups = {case.name: group_of(case) for _, case in pairs}
         self._value = measure.of(self._seen)
         self._key = fingerprint([type(measure).__name__, vars(measure), metric.where])
         baseline = results.reference.baseline
@@ -143,6 +151,7 @@ class _Assessment:
                         bar=bar,
                         then=then,
                         now=now,
+                        groups=self._groups,
                         sign=sign,
                         limit=limit,
                         again=again,
@@ -170,8 +179,12 @@ class _Assessment:
     def _decide(self, changes: Sequence[Change], found: Findings) -> None:
         """`changes` are those in one direction that are over the limit."""
         cleared = []
-        for change in changes:
-            kind, why, due = change.decide()
+        for measured in changes:
+            change = self._on_a_slow_night(measured)
+            if change.is_over(change.after):
+                kind, why, due = change.decide()
+            else:
+                change, (kind, why, due) = measured, _SLOW_NIGHT
             said = ", ".join(filter(None, [change.in_words(), why]))
             if kind == "noise":
                 cleared.append(f"{self._name} {said}. It keeps its earlier baseline.")
@@ -185,6 +198,29 @@ class _Assessment:
                 found.breaches.append(breach)
             return
         found.warnings += cleared[:1]
+
+    def _on_a_slow_night(self, change: Change) -> Change:
+        """The change from the bar as it would be on the slowest of ordinary nights.
+
+        A run that is slower all over than such a night gets no allowance.
+        """
+        most = highest_usual(change.bar.slowness, self._alpha)
+        if most is None or change.sign < 0 or self._slowness(self._seen) > most:
+            return change
+        bar = change.bar.stored
+        factor = math.exp(max(0, most - self._slowness(_without(bar.cases, bar.errors))))
+        then = {case: [factor * time for time in times] for case, times in change.then.items()}
+        since = f"{change.bar.since}, allowing for a slow night"
+        return replace(change, then=then, bar=change.bar._replace(since=since))
+
+    def _slowness(self, seen: ByCase) -> float:
+        """How much slower these times are than the first bar's, as a mean logarithm."""
+        assert self._old is not None
+        bar = self._old.first or self._old.held or self._old
+        first = _without(bar.cases, bar.errors)
+        if not self._results.fresh and (shared := [case for case in seen if case in first]):
+            seen, first = ({case: each[case] for case in shared} for each in (seen, first))
+        return _mean_log(seen) - _mean_log(first) if seen and first else 0.0
 
     def _observed_again(self, case: str, number: int) -> Observations | None:
         if number not in self._rounds:
@@ -262,7 +298,13 @@ class _Assessment:
             return self._stored
         held = self._with_new_cases(old.held or old) if over else None
         first = self._with_new_cases(old.first or old.held or old)
-        return self._stored.model_copy(update={"held": held, "first": first})
+        recent = []
+        if isinstance(self._measure, Latency):
+            tonight = round(self._slowness(_without(self._seen, self._errors)), 4)
+            recent = [*(old.slowness or [0.0]), tonight][-WINDOW:]
+            earliest = [*(first.slowness or [0.0]), tonight][:WINDOW]
+            first = first.model_copy(update={"slowness": earliest})
+        return self._stored.model_copy(update={"held": held, "first": first, "slowness": recent})
 
     def _with_new_cases(self, bar: StoredMetric) -> StoredMetric:
         """A case that the bar has no result for gets this one."""
@@ -275,27 +317,36 @@ class _Assessment:
         return bare.model_copy(update={"cases": cases, "errors": errors})
 
     def _interval(self) -> tuple[float, float] | None:
-        measure, cases = self._measure, list(self._seen.values())
+        measure, groups = self._measure, self._by_group
         ends: list[float] = []
         if measure.unit == "share":
-            size = measure.size(cases)
+            counted = {case: x for case, x in self._seen.items() if measure.size([x])}
+            alone = by_group((self._groups[c], measure.value([x])) for c, x in counted.items())
+            size = len(counted) / design_effect(alone)
             ends += wilson(self._value * size, size) or ()
             over_classes = isinstance(measure, Classification) and measure.is_over_classes
             if not over_classes:
                 return (ends[0], ends[1]) if ends else None
-        if len(cases) < 2 or not (values := self._resamples):
+        if len(groups) < 2 or not (values := self._resamples):
             return None
-        ends += [self._value, percentile(values, 2.5), percentile(values, 97.5)]
+        tail = 100 * resampling_tail(list(map(len, groups)))
+        ends += [self._value, percentile(values, tail), percentile(values, 100 - tail)]
         return min(ends), max(ends)
 
     @cached_property
+    def _by_group(self) -> list[list[Observations]]:
+        return by_group((self._groups[case], seen) for case, seen in self._seen.items())
+
+    @cached_property
     def _resamples(self) -> list[float]:
-        """The metric on samples of the cases, drawn with replacement."""
-        rng, values, cases = random.Random(0), [], list(self._seen.values())
+        """The metric on samples of the groups, drawn with replacement."""
+        rng, values, cases, groups = random.Random(0), [], len(self._seen), self._by_group
         fewest, most = _RESAMPLES
-        for _ in range(max(fewest, min(_RESAMPLED_CASES // len(cases), most))):
+        for _ in range(max(fewest, min(_RESAMPLED_CASES // cases, most))):
+            drawn = list(chain(*rng.choices(groups, k=len(groups))))
+            scale = cases / len(drawn) if self._measure.is_total else 1
             with suppress(CannotCompute):
-                values.append(self._measure.value(rng.choices(cases, k=len(cases))))
+                values.append(self._measure.value(drawn) * scale)
         return values
 
     def _confusion(self) -> dict[str, dict[str, int]]:
@@ -309,6 +360,10 @@ class _Assessment:
             column = "(error)" if answer is None else answer if answer in shown else "(other)"
             matrix[label][column] += times
         return {label: dict(sorted(row.items())) for label, row in matrix.items()}
+
+
+def _mean_log(times: ByCase) -> float:
+    return fmean(math.log(max(each, _SHORTEST)) for each in chain(*times.values()))
 
 
 def _without(cases: Mapping[str, Observations], names: Sequence[str]) -> dict[str, Observations]:

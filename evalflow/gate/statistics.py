@@ -4,9 +4,10 @@ Cases of one group are not independent. A function that takes `Groups` allows fo
 the usual result when each case is alone in its group.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from math import comb, exp, expm1, fsum, hypot, lgamma, log, sqrt
+from math import comb, erfc, exp, expm1, fsum, hypot, inf, lgamma, log, log1p, sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -14,6 +15,9 @@ T = TypeVar("T")
 Groups = Sequence[Sequence[float]]
 """One number for each case, in a list for each group."""
 
+FEWEST_GROUPS = 20
+"""With fewer, a test by group finds too little for its silence to clear a change."""
+_STARK = 1e-6
 _Z_95 = 1.959964
 _NEGLIGIBLE = 1e-18
 _MOST_FLIPPED, _FLIP_STEPS = 100, 60
@@ -94,6 +98,22 @@ def student(z: float, freedom: float) -> float:
     )
 
 
+def widened(chance: float, inflation: float, freedom: float = inf) -> float:
+    """The p-value of a test whose variance is really `inflation` times what it took it to be."""
+    if inflation <= 1 or chance >= 0.5:
+        return chance
+    z = -_NORMAL.inv_cdf(max(chance, 1e-300)) / sqrt(inflation)
+    if freedom < inf:  # the inverse of `student`
+        z = (8 * freedom + 1) / (8 * freedom + 3) * sqrt(freedom * log1p(z**2 / freedom))
+    return erfc(z / sqrt(2)) / 2
+
+
+def too_few_groups(sizes: Sequence[int], by_case: float, alpha: float) -> bool:
+    """Whether a test by group cannot clear a change that has the p-value `by_case` over cases."""
+    size = group_size(sizes)
+    return size > 1 and by_case <= (alpha if sum(sizes) / size < FEWEST_GROUPS else _STARK)
+
+
 def group_size(sizes: Sequence[int]) -> float:
     """The size of the group that a case is in, on average."""
     return sum(size**2 for size in sizes) / sum(sizes) if any(sizes) else 1.0
@@ -112,6 +132,12 @@ def design_effect(groups: Groups, z: float = _Z_95) -> float:
     apart = fsum((value - mean) ** 2 for value in cases)
     effect = (together + size) / (apart + 1) * (student(z, number - 1) / z) ** 2
     return min(size, max(1.0, effect))
+
+
+def correlation(groups: Groups) -> float:
+    """How alike the cases of a group are, from 0 to 1. It is 1 if no cases share a group."""
+    size = group_size(list(map(len, groups)))
+    return (design_effect(groups) - 1) / (size - 1) if size > 1 else 1.0
 
 
 def _squares(groups: Groups, mean: float) -> float:
@@ -146,6 +172,14 @@ def mean_interval(groups: Groups, z: float = _Z_95) -> tuple[float, float] | Non
     return mean - half, mean + half
 
 
+def resampling_tail(sizes: Sequence[int]) -> float:
+    """The share of resamples beyond each end of a 95% interval. Few groups vary too little."""
+    if (size := group_size(sizes)) == 1:
+        return 0.025
+    number = max(2, sum(sizes) / size)
+    return _NORMAL.cdf(-student(_Z_95, number - 1) * sqrt(number / (number - 1)))
+
+
 def sign_flip_p(sums: Iterable[float]) -> float:
     """The chance of so large a total, if each group's summed difference could have either sign.
 
@@ -178,10 +212,10 @@ def paired_interval(fixed: int, broke: int, cases: int, z: float = _Z_95) -> tup
     return max(-1.0, up - down - half), min(1.0, up - down + half)
 
 
-def unpaired_interval(before: Tally, now: Tally) -> tuple[float, float]:
-    """The same on different cases (Newcombe)."""
-    old, new = before.passes / before.attempts, now.passes / now.attempts
-    (old_low, old_high), (low, high) = (wilson(*each) or (0.0, 1.0) for each in (before, now))
+def unpaired_interval(before: Groups, now: Groups) -> tuple[float, float]:
+    """The 95% interval of a change in a share, between different cases (Newcombe)."""
+    old, new = fmean(chain(*before)), fmean(chain(*now))
+    (old_low, old_high), (low, high) = (share_interval(x) or (0.0, 1.0) for x in (before, now))
     change = new - old
     return change - hypot(new - low, old_high - old), change + hypot(high - new, old - old_low)
 
@@ -202,21 +236,44 @@ def worse_by_chance(pairs: Iterable[tuple[Tally, Tally]]) -> float:
     Each `(before, now)` is one case, whose misses could as well have fallen on any of its
     attempts. For one case this is Fisher's test; for several, a stratified permutation test.
     """
-    observed = 0
-    chances = {0: 1.0}
+    observed, spreads = 0, []
     for before, now in pairs:
-        if not (before.misses + now.misses):  # most cases, and they add nothing
-            continue
-        weight = _weight(before, now)
-        observed += weight * now.misses
-        spread = {weight * misses: share for misses, share in _misses_now(before, now).items()}
+        if before.misses + now.misses:  # most cases have none, and add nothing
+            weight = miss_weight(before, now)
+            observed += weight * now.misses
+            spreads.append({weight * n: share for n, share in _misses_now(before, now).items()})
+    return _sum_reaches(observed, spreads)
+
+
+def worse_by_group(groups: Iterable[tuple[Sequence[int], Sequence[int]]]) -> float:
+    """The same, where each `(before, now)` has a group's misses in each run or round.
+
+    Any of a group's runs could as well have been the ones `now`.
+    """
+    observed, spreads = 0, []
+    for before, now in groups:
+        observed += sum(now)
+        # For each number of runs, in how many ways so many have each total.
+        ways = [Counter({0: 1}), *(Counter[int]() for _ in now)]
+        for misses in (*before, *now):
+            for taken in range(len(now), 0, -1):
+                ways[taken].update({total + misses: n for total, n in ways[taken - 1].items()})
+        every = ways[-1].total()
+        spreads.append({total: n / every for total, n in ways[-1].items()})
+    return _sum_reaches(observed, spreads)
+
+
+def _sum_reaches(observed: int, spreads: Iterable[Mapping[int, float]]) -> float:
+    """The chance that independent numbers, each with its distribution, add up to so much."""
+    chances = {0: 1.0}
+    for spread in spreads:
         combined: dict[int, float] = {}
         for so_far, chance in chances.items():
             if chance > _NEGLIGIBLE:  # keeps thousands of cases quick
                 for more, share in spread.items():
                     combined[so_far + more] = combined.get(so_far + more, 0.0) + chance * share
         chances = combined
-    return min(1.0, sum(chance for misses, chance in chances.items() if misses >= observed))
+    return min(1.0, sum(chance for total, chance in chances.items() if total >= observed))
 
 
 def fisher(before: Tally, now: Tally) -> float:
@@ -234,7 +291,7 @@ def _log_comb(total: int, chosen: int) -> float:
     return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)
 
 
-def _weight(before: Tally, now: Tally) -> int:
+def miss_weight(before: Tally, now: Tally) -> int:
     """A steady case's miss counts more. Only totals set the weight, so the test stays exact."""
     steady = max(now.attempts, (before.attempts + now.attempts) / 10)
     return 3 if before.misses + now.misses <= steady else 1

@@ -58,6 +58,20 @@ def in_sentences(
     return [*said, *_conditions(limits, scope, cases, found_baseline)]
 
 
+def cases_in_groups(sizes: Sequence[int], noun: str = "case") -> str:
+    """Such as "200 cases in 40 groups", from the size of each group."""
+    cases = count(sum(sizes), noun)
+    return f"{cases} in {count(len(sizes), 'group')}" if len(sizes) < sum(sizes) else cases
+
+
+def undecided(sizes: Sequence[int]) -> str:
+    """Why a change that is clear over cases gives no verdict, and what to do."""
+    return (
+        f"{cases_in_groups(sizes)} are too few groups to tell that from chance. Add groups, "
+        "approve this run or, if the cases are independent, set group_by=None"
+    )
+
+
 def _against_baseline(limits: Limits, scope: Scope) -> Iterator[str]:
     if limits.confirm:
         yield "the cases decline or crash together"
