@@ -222,6 +222,8 @@ class Difference(Record):
     """This run's pass rate less the earlier one's."""
     interval: Interval
     cases: int
+    groups: int | None = optional()
+    """How many groups they are in, if any of them share one."""
     paired: bool
     """It is over the cases in both runs. Otherwise the runs had different cases."""
     before: Expense | None = None

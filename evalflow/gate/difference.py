@@ -86,8 +86,15 @@ def _difference(
         value = fmean(chain(*groups)) - fmean(chain(*first))
         interval = unpaired_interval(first, groups)
     cases = sum(map(len, groups))
+    number = len(groups) if len(groups) < cases else None
     return Difference(
-        value=value, interval=interval, cases=cases, paired=paired, before=before, now=now
+        value=value,
+        interval=interval,
+        cases=cases,
+        groups=number,
+        paired=paired,
+        before=before,
+        now=now,
     )
 
 

@@ -70,7 +70,13 @@ def _can_run_again(results: RunResults) -> bool:
     return results.reference.scope.can_run_again and not (results.fresh or results.stopped)
 
 
-RULE = Rule(_apply, lambda results: bool(_relative_limits(results)) and _can_run_again(results))
+def _takes_a_chance(results: RunResults) -> bool:
+    """Without further rounds the limit decides alone, but for a latency's test of a slow night."""
+    limited = (x.metric for x in results.limits.metrics.values() if x.metric.relative_limits)
+    return any(_can_run_again(results) or isinstance(x.measure, Latency) for x in limited)
+
+
+RULE = Rule(_apply, _takes_a_chance)
 
 
 def _uncomputed(metric: Metric, why: str, gated: bool) -> MetricResult:
@@ -133,6 +139,7 @@ class _Assessment:
         found.metrics[self._name] = partial(self._result, passed, bool(over))
         if self._metric.relative_limits and _can_run_again(self._results):
             found.sensitivity.append(self._sensitivity)
+        found.sensitivity += (partial(str, said) for said in self._slow_nights())
 
     def _absolute(self) -> Iterator[Breach]:
         least, most, value = self._metric.at_least, self._metric.at_most, round(self._value, 9)
@@ -267,6 +274,12 @@ class _Assessment:
             f"change that comes back in {RECURRENCES} rounds in a row; it cannot detect one that "
             "comes and goes in a few cases."
         )
+
+    def _slow_nights(self) -> Iterator[str]:
+        usual = self._old.slowness if self._old and 1 in self._metric.relative_limits else []
+        most = highest_usual(usual, self._alpha)
+        if most is not None and (slower := math.expm1(most - fmean(usual))) >= 0.01:
+            yield f"Nights differ, so {self._name} allows for one that is {slower:.0%} slower."
 
     def _result(self, passed: bool | None, over: bool) -> MetricResult:
         measure, old = self._measure, self._old

@@ -146,7 +146,10 @@ def _earlier_rates(results: RunResults, baseline: Experiment, alpha: float) -> l
         return [last] if own.attempts else []
 
     def pooled(which: str, runs: Sequence[Tally], share: float) -> _Earlier:
-        where, spread = f"the {which} {len(runs)} green runs", spread_of_rates(runs)
+        where, spread = (
+            f"the {which} {len(runs)} green runs",
+            max(last.spread, spread_of_rates(runs)),
+        )
         return _Earlier(where, Tally.total(runs), share * alpha, groups, spread, len(runs))
 
     alone = 0.3 if len(recent) < FEWEST_NIGHTS else 0.05
@@ -236,9 +239,8 @@ def _fewest_misses(sizes: Sequence[int], rates: Sequence[_Earlier]) -> int | Non
 def _sensitivity(sizes: Sequence[int], rates: Sequence[_Earlier]) -> str:
     cases = sum(sizes)
     if not (misses := _fewest_misses(sizes, rates)):
-        return (
-            f"With only {cases_in_groups(sizes, 'new case')}, it cannot detect a fall among them."
-        )
+        few = cases_in_groups(cases, len(sizes), "new case")
+        return f"With only {few}, it cannot detect a fall among them."
     smaller = "cannot detect" if len(sizes) == cases else "may miss"
     return (
         f"The pass rate of new cases is tested: {misses:,} or more failures in {cases:,} are "

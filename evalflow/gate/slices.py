@@ -1,16 +1,18 @@
 """Finds the properties of cases under which they fail, or drop, more often than the others.
 
-Each property gets Fisher's exact test, and the tests share one 5% chance of a false alarm
-(Bonferroni). Which properties are tested never depends on which cases failed.
+Each property gets Fisher's exact test, widened for groups, and the tests share one 5% chance of a
+false alarm (Bonferroni). Which properties are tested never depends on which cases failed.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from evalflow.core.report import CaseResult, Slice, Verdict
-from evalflow.gate.statistics import Tally, fisher
+from evalflow.gate.statistics import Tally, by_group, correlation, fisher, group_of, widened
 
 _FALSE_ALARMS = 0.05
 _FOR_WORDS = 0.25
@@ -27,12 +29,16 @@ _Properties = dict[str, list[int]]
 """By title, the positions of the cases that have a property."""
 
 
-class _Outcome(NamedTuple):
+@dataclass(frozen=True)
+class _Outcome:
     """Which cases are compared, and which of them went wrong."""
 
     among: set[int]
     wrong: set[int]
     dropped: bool
+    groups: Sequence[str] = ()
+    """By position. Empty if no cases share a group."""
+    correlation: float = 0
 
     def chance(self, members: Collection[int]) -> float:
         """The chance that so many of the members go wrong, if they are like the other cases."""
@@ -45,10 +51,31 @@ class _Outcome(NamedTuple):
             <= 2 * (size * share * (1 - share) * rest / (size + rest or 1)) ** 0.5
         ):
             return 1.0
-        return fisher(Tally(rest - rest_hits, rest), Tally(size - hits, size))
+        chance = fisher(Tally(rest - rest_hits, rest), Tally(size - hits, size))
+        return widened(chance, self._inflation(members)) if self.groups else chance
+
+    def _inflation(self, members: Collection[int]) -> float:
+        """A property of whole groups is much more a matter of luck than one that splits them."""
+        inside = Counter(self.groups[at] for at in self.among.intersection(members))
+        share = inside.total() / len(self.among)
+        together = sum(n * (n - 2 * share * self._sizes[group]) for group, n in inside.items())
+        together += share**2 * self._squared_sizes
+        return 1 + self.correlation * (together / (inside.total() * (1 - share)) - 1)
+
+    @cached_property
+    def _sizes(self) -> Counter[str]:
+        return Counter(self.groups[at] for at in self.among)
+
+    @cached_property
+    def _squared_sizes(self) -> int:
+        return sum(size**2 for size in self._sizes.values())
+
+    def in_groups(self, groups: Sequence[str]) -> "_Outcome":
+        results = by_group((groups[at], at in self.wrong) for at in self.among)
+        return replace(self, groups=groups, correlation=correlation(results))
 
     def without(self, members: set[int]) -> "_Outcome":
-        return _Outcome(self.among - members, self.wrong - members, self.dropped)
+        return replace(self, among=self.among - members, wrong=self.wrong - members)
 
 
 class _Candidate(NamedTuple):
@@ -106,6 +133,8 @@ def _outcomes(verdict: Verdict, cases: Sequence[CaseResult]) -> list[_Outcome]:
     outcomes = [_Outcome(set(range(len(cases))), failed, dropped=False)]
     if not failed <= could_drop:
         outcomes.append(_Outcome(could_drop, failed & could_drop, dropped=True))
+    if verdict.groups:
+        outcomes = [each.in_groups(list(map(group_of, cases))) for each in outcomes]
     return [each for each in outcomes if 1 < len(each.wrong) < len(each.among)]
 
 

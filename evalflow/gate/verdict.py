@@ -12,7 +12,7 @@ from evalflow.gate.checks import Checks
 from evalflow.gate.limits import Limits
 from evalflow.gate.rules import Findings, Reruns, RunResults, with_escapes_failed
 from evalflow.gate.statistics import by_group, group_of, share_interval
-from evalflow.gate.wording import in_sentences
+from evalflow.gate.wording import false_alarms, in_sentences
 
 RULES = (new_cases.RULE, confirm.RULE, metrics.RULE)
 FALSE_ALARMS = 0.05
@@ -98,13 +98,16 @@ class Gate:
         groups = by_group((group_of(case), case.passed) for case in scored)
         names, known = {case.name for case in cases}, reference.known_cases
         planned = [(tried.case, len(tried.attempts)) for tried in results.run]
-        has_baseline = reference.baseline is not None
+        has_baseline, is_grouped = reference.baseline is not None, len(groups) < len(scored)
+        sensitivity = [describe() for describe in found.sensitivity]
+        if has_baseline and any(rule.takes_a_chance(results) for rule in RULES):
+            sensitivity.append(false_alarms(FALSE_ALARMS, is_grouped=is_grouped))
         return Verdict(
             passed=not breaches,
             exit_code=exit_code,
             pass_rate=passes / len(scored) if scored else 0.0,
             interval=share_interval(groups),
-            groups=len(groups) if len(groups) < len(scored) else None,
+            groups=len(groups) if is_grouped else None,
             threshold=self.limits.threshold,
             violations=[breach.message for breach in breaches],
             breaches=breaches,
@@ -113,7 +116,7 @@ class Gate:
             changes=list(self._changes(checks)),
             evidence=found.evidence,
             gate=in_sentences(self.scorers, self.limits, reference.scope, planned, has_baseline),
-            sensitivity=" ".join(describe() for describe in found.sensitivity) or None,
+            sensitivity=" ".join(sensitivity) or None,
             fresh=results.fresh,
             warnings=warnings,
             scorers=checks.summaries,

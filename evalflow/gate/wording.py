@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from evalflow.core.case import Case
 from evalflow.core.values import count
 from evalflow.gate.limits import ANY, Limits, percentage
+from evalflow.gate.nights import FEWEST_NIGHTS
 from evalflow.gate.policy import Scope, has_every_case
 
 _PASSED_BEFORE = "that passed in the baseline"
@@ -58,17 +59,26 @@ def in_sentences(
     return [*said, *_conditions(limits, scope, cases, found_baseline)]
 
 
-def cases_in_groups(sizes: Sequence[int], noun: str = "case") -> str:
-    """Such as "200 cases in 40 groups", from the size of each group."""
-    cases = count(sum(sizes), noun)
-    return f"{cases} in {count(len(sizes), 'group')}" if len(sizes) < sum(sizes) else cases
+def false_alarms(chance: float, *, is_grouped: bool) -> str:
+    return (
+        f"The tests share a {chance:.0%} chance of a false alarm, if "
+        f"{'groups' if is_grouped else 'cases'} are independent and, until there are "
+        f"{FEWEST_NIGHTS} green runs, nights are alike."
+    )
+
+
+def cases_in_groups(cases: int, groups: int | None, noun: str = "case") -> str:
+    """Such as "200 cases in 40 groups", or "200 cases" if none of them share a group."""
+    grouped = f" in {count(groups, 'group')}" if groups and groups < cases else ""
+    return f"{count(cases, noun)}{grouped}"
 
 
 def undecided(sizes: Sequence[int]) -> str:
     """Why a change that is clear over cases gives no verdict, and what to do."""
     return (
-        f"{cases_in_groups(sizes)} are too few groups to tell that from chance. Add groups, "
-        "approve this run or, if the cases are independent, set group_by=None"
+        f"With {cases_in_groups(sum(sizes), len(sizes))}, there are too few groups to tell that "
+        "from chance. Add groups, approve this run or, if the cases are independent, "
+        "set group_by=None"
     )
 
 

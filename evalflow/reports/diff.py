@@ -35,7 +35,7 @@ from evalflow.reports.document import (
 )
 from evalflow.reports.terminal import print_document
 from evalflow.reports.text import call, case_anchor, label, line, percent
-from evalflow.reports.view import ReportView, difference_facts
+from evalflow.reports.view import ReportView, difference_facts, independence
 
 _IN_FULL, _BY_NAME = 50, 1_000
 _LONGEST_OUTPUT = 4_000
@@ -103,7 +103,9 @@ def diff_document(
     kinds = [flip.kind for flip in flips]
     tally = ", ".join(f"{kinds.count(kind):,} {kind}" for kind in dict.fromkeys(kinds))
     overall = f"Of {count(len(shared), 'case')} in both runs, {tally or 'none flipped'}."
-    changes = [Item(*fact) for fact in difference_facts(between(old, new)).items()]
+    difference = between(old, new)
+    changes = [Item(*fact) for fact in difference_facts(difference).items()]
+    changes += [Item("Assumes", independence(difference.groups))] if difference else []
     changes += [*_only_in("old", old, new), *_only_in("new", new, old)]
     runs = Section("", [Items.of([_run(_OLD, old, new), _run(_NEW, new, new)])])
     cases = [_case(flip, old, new, named(flip.new.name)) for flip in flips[:_IN_FULL]]

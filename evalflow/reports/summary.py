@@ -189,6 +189,7 @@ class _Layout:
             yield Fact(title, change, key=True)
         yield Fact("Gate", soft(line(" ".join(run.gate), 2_000)), key=True)
         yield Fact("Detects", run.sensitivity, key=True)
+        yield Fact("Assumes", view.assumptions and soft(view.assumptions), key=True)
         if run.held_back:
             yield Fact("History", f"not the last green run: {line(run.held_back)}", key=True)
         if run.repeats > 1:

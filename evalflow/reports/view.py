@@ -10,6 +10,7 @@ from evalflow.core.experiment import Expense
 from evalflow.core.report import CaseResult, Difference, Evidence, RunRecord
 from evalflow.core.score import Score
 from evalflow.core.values import count
+from evalflow.gate.wording import cases_in_groups
 from evalflow.reports.document import Tone
 from evalflow.reports.text import case_flag, dollars, duration, label, line, percent, percent_range
 
@@ -76,7 +77,18 @@ class ReportView:
         if run.interval:
             rate += f" (95% interval {percent_range(run.interval)})"
         needed = "" if run.threshold is None else f", threshold {percent(run.threshold)}"
-        return f"{self.passed:,} of {count(self.scored, 'case')} passed: {rate}{needed}."
+        return f"{self.passed:,} of {self.size} passed: {rate}{needed}."
+
+    @property
+    def size(self) -> str:
+        """Such as "200 cases in 40 groups"."""
+        return cases_in_groups(self.scored, self.run.groups)
+
+    @property
+    def assumptions(self) -> str | None:
+        """What the intervals take for granted."""
+        labels = ", and that the labels are right" if self.corrected else ""
+        return f"{independence(self.run.groups)}{labels}" if self.scored > 1 else None
 
     @property
     def shown(self) -> str | None:
@@ -289,7 +301,7 @@ def difference_facts(difference: Difference | None) -> dict[str, str]:
     if difference is None:
         return {}
     low, high = map(_points, difference.interval)
-    cases = count(difference.cases, "case")
+    cases = cases_in_groups(difference.cases, difference.groups)
     over = f"paired on {cases}" if difference.paired else "on different cases"
     facts = {"Change": f"{_points(difference.value)} points (95% interval {low} to {high}), {over}"}
     before, now = difference.before or Expense(), difference.now or Expense()
@@ -299,6 +311,10 @@ def difference_facts(difference: Difference | None) -> dict[str, str]:
     if before.seconds and now.seconds and max(before.seconds, now.seconds) >= 0.01:
         facts["Latency"] = _moved(before.seconds, now.seconds, duration, "at the median")
     return facts
+
+
+def independence(groups: int | None) -> str:
+    return f"that {'groups' if groups else 'cases'} are independent"
 
 
 def _points(share: float) -> str:

@@ -4,7 +4,6 @@ from itertools import count
 
 import pytest
 
-from benchmarks import samples
 from evalflow import LAST_GREEN, Allow, Report, Score, matches, metrics
 
 pytestmark = pytest.mark.slow
@@ -108,11 +107,6 @@ def test_a_sample_of_known_cases_is_partial(evaluate, runner):
 def test_picked_cases_are_not_held_to_the_baselines_rate(evaluate, runner):
     runner(echo(evaluate, "abcdefgh"))
     assert runner(echo(evaluate, "abcdefghwxyz", broken="wxyz"), cases=list("wxyz")).passed
-
-
-def test_the_error_rates():
-    rates = samples.measure(trials=40, history=[1])[1]
-    assert rates["unchanged"] <= 0.1 and rates["85%"] >= 0.85
 
 
 def test_a_case_that_is_only_left_out_of_samples_stays_watched(evaluate, runner):

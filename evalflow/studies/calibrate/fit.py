@@ -12,6 +12,7 @@ from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
 from evalflow.core.score import Score, Status
 from evalflow.core.values import count
+from evalflow.gate.statistics import sign_flip_p
 from evalflow.judges.base import Judge, Question, Thresholds, is_probability
 from evalflow.judges.scorer import Judged, chance, decide, is_choice, sureness
 from evalflow.studies.calibrate.result import (
@@ -44,6 +45,7 @@ class Labelled:
         reason: Why it has that label.
         earlier: The scorer's verdict when the label was given, if that is known.
         is_example: Whether the judge was shown this label.
+        group: The case's group, if it has one.
     """
 
     case: str
@@ -57,6 +59,12 @@ class Labelled:
     reason: str = ""
     earlier: Status | None = None
     is_example: bool = False
+    group: str | None = None
+
+    @property
+    def unit(self) -> str:
+        """Rows that share it are not independent: a case's repeats, and the cases of a group."""
+        return self.group or self.case
 
     def status(self, bars: Thresholds | None) -> Status:
         """The status that the score would have at these thresholds."""
@@ -150,22 +158,22 @@ def _calibrate(labelled: Sequence[Labelled], max_error: float | None) -> ScorerC
 
 def _since_labelling(rows: Sequence[Labelled], now: Thresholds | None) -> SinceLabelling | None:
     agreed: Counter[tuple[bool, bool]] = Counter()
-    net_by_case: Counter[str] = Counter()  # the repeats of a case are not independent
+    nets: Counter[str] = Counter()
     for row in rows:
         if row.earlier not in (None, "error", "skip"):
             right = "pass" if row.label else "fail"
             before, after = row.earlier == right, row.status(now) == right
             agreed[before, after] += 1
-            net_by_case[row.case] += after - before
+            nets[row.unit] += after - before
     if not agreed:
         return None
-    nets = net_by_case.values()
+    better, worse = (sign_flip_p(sign * net for net in nets.values()) for sign in (1, -1))
     return SinceLabelling(
         outputs=agreed.total(),
         agreed=agreed[True, True] + agreed[True, False],
         better=agreed[False, True],
         worse=agreed[True, False],
-        p_value=sign_test(sum(net > 0 for net in nets), sum(net < 0 for net in nets)),
+        p_value=min(1.0, 2 * better, 2 * worse),
     )
 
 
@@ -186,19 +194,19 @@ def _fit(
         return None, "No bars can be fitted: that takes verdicts on both kinds of label."
     if max_error is None:
         return _least_disagreement(_table(rows, question, now), _agreement(rows, now), now)
-    # The bound needs independent rows, which the repeats of a case are not.
-    firsts = list({row.case: row for row in reversed(judged)}.values())
+    # The bound needs independent rows, so it takes one from each case or group.
+    firsts = list({row.unit: row for row in reversed(judged)}.values())
     return (_fit_sure if is_choice(question) else _fit_apart)(firsts, question, now, max_error)
 
 
 def _held_out(
     rows: Sequence[Labelled], fit: Callable[[Sequence[Labelled]], Thresholds]
 ) -> list[tuple[Status, bool]]:
-    """Cross-validation by case: each row's status at thresholds fitted on the other folds."""
-    cases = sorted({row.case for row in rows}, key=digest)
-    fold_of = {case: number % _FOLDS for number, case in enumerate(cases)}
-    bars = [fit([row for row in rows if fold_of[row.case] != fold]) for fold in range(_FOLDS)]
-    return [(row.status(bars[fold_of[row.case]]), row.label) for row in rows]
+    """Cross-validation by group: each row's status at thresholds fitted on the other folds."""
+    units = sorted({row.unit for row in rows}, key=digest)
+    fold_of = {unit: number % _FOLDS for number, unit in enumerate(units)}
+    bars = [fit([row for row in rows if fold_of[row.unit] != fold]) for fold in range(_FOLDS)]
+    return [(row.status(bars[fold_of[row.unit]]), row.label) for row in rows]
 
 
 def _agreement(rows: Sequence[Labelled], bars: Thresholds | None) -> Agreement:
@@ -286,14 +294,18 @@ def _fit_apart(
 
 
 def _kept(verdicts: str, max_error: float) -> str:
-    return f"With 95% confidence, under {max_error * 100:g}% of {verdicts} disagree at these bars."
+    return (
+        f"With 95% confidence, under {max_error * 100:g}% of {verdicts} disagree at these bars, "
+        "on cases like these."
+    )
 
 
 def _too_few(verdicts: str, max_error: float, risk: float) -> str:
     return (
         f"The labels are too few, or the judge too often wrong, to show that under "
         f"{max_error * 100:g}% of {verdicts} disagree: that takes at least "
-        f"{count(fewest_rows(max_error, risk), 'case')} of that kind with no disagreement."
+        f"{count(fewest_rows(max_error, risk), 'case')} of that kind with no disagreement. "
+        "The cases of a group count as one."
     )
 
 
@@ -325,11 +337,6 @@ def kappa(pairs: Sequence[tuple[bool, bool]]) -> float | None:
     by_chance = passes * good + (rows - passes) * (rows - good)
     agreed = rows * sum(passed == label for passed, label in pairs)
     return (agreed - by_chance) / (rows**2 - by_chance) if by_chance < rows**2 else None
-
-
-def sign_test(wins: int, losses: int) -> float:
-    """The two-sided chance that a fair coin gives so uneven a split."""
-    return min(1.0, 2 * _at_most(min(wins, losses), wins + losses, 0.5))
 
 
 def fewest_rows(max_error: float, risk: float) -> int:

@@ -288,6 +288,7 @@ def _labelled(
     first = first_verdicts.get((each.name, _output_key(case, attempt)))
     return Labelled(
         case=case.name,
+        group=case.group,
         name=each.name,
         # A panel counts votes, so it has no thresholds to fit.
         scorer=scorer if each.judge and not each.judge.members else None,
