@@ -7,6 +7,7 @@ simulated; every verdict and interval comes from the gate code that a real run u
 """
 
 import argparse
+import gc
 import json
 import random
 from collections import Counter
@@ -97,9 +98,12 @@ def follow(start: Callable[[], tuple[Team, Night]], nights: int) -> Counter[str]
     seen: Counter[str] = Counter()
     while seen["nights"] < nights:
         team, night = start()
-        for _ in range(6 * FEWEST_NIGHTS):  # a team whose first night was very lucky gives up
+        team.run(*night(False))
+        for _ in range(FEWEST_NIGHTS - 1):
+            seen.update({"early": 1, "early alarms": not team.run(*night(False)).passed})
+        for _ in range(25):  # after that, a team whose first night was very lucky gives up
             if len(team.greens) < FEWEST_NIGHTS:
-                seen.update({"early": 1, "early alarms": not team.run(*night(False)).passed})
+                team.run(*night(False))
         for number in range(NIGHTS_A_TEAM if len(team.greens) >= FEWEST_NIGHTS else 0):
             if number % 4 == 1:
                 seen.update({"worse": 1, "caught": not team.run(*night(True), keep=False).passed})
@@ -229,11 +233,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[""], help="the rows with one of these texts")
     arguments = parser.parse_args()
+    gc.freeze()  # or each full collection walks all that was imported
 
     def chosen(row: str) -> bool:
         return any(text in row for text in arguments.only)
 
-    print("| gate | false alarms | before five green runs | worse: caught |\n|---|--:|--:|--:|")
+    print("| gate | false alarms | in nights 2 to 5 | worse: caught |\n|---|--:|--:|--:|")
+    gc.set_threshold(50_000)
     # A metric's interval decides nothing, and would be most of the time.
     with patch("evalflow.gate.metrics._RESAMPLES", (1, 1)):
         for row, start in gates(read_agents(arguments.data)):

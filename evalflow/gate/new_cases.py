@@ -81,13 +81,17 @@ class _Earlier:
             chance = min(chance, max(self.by_case(_tally(now)), fisher(*clean) / _GROUPS_HIT))
         return chance
 
-    def cannot_clear(self, now: Groups) -> bool:
-        """Whether the cases show a fall, and either run has too few groups to rule it out."""
+    def why_not_clear(self, now: Groups) -> str | None:
+        """Set if the cases show a fall, and either run has too few groups to rule it out."""
         chance, sizes = self.by_case(_tally(now)), list(map(len, now))
         if group_size(sizes) == 1 or chance > self.alpha:
-            return False
+            return None
+        if not self._is_grouped:
+            return (
+                "The baseline has no groups to show if that is chance. If it is, approve this run"
+            )
         both = sizes, list(map(len, self.groups))
-        return not self._is_grouped or any(too_few_groups(x, chance, self.alpha) for x in both)
+        return next((undecided(x) for x in both if too_few_groups(x, chance, self.alpha)), None)
 
     @cached_property
     def _correlation(self) -> float:
@@ -173,8 +177,7 @@ def _tested(rate: _Earlier, now: Groups, fall: Breach) -> Iterator[Breach]:
     """The fall if it is significant, or no verdict if there are too few groups to tell."""
     if (chance := rate.chance(now)) <= rate.alpha:
         yield fall.model_copy(update={"message": f"{fall.message} ({as_p(chance)})"})
-    elif rate.cannot_clear(now):
-        why = undecided(list(map(len, now)))
+    elif why := rate.why_not_clear(now):
         yield fall.model_copy(update={"kind": "no-baseline", "message": f"{fall.message}. {why}"})
 
 

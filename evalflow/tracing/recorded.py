@@ -14,6 +14,7 @@ from evalflow.tracing.spans import Span
 from evalflow.tracing.trace import Trace
 
 ANSWER_KEYS = ("answer", "final_answer", "output", "response", "reply", "result", "generation")
+_SESSION = ("session.id", "gen_ai.conversation.id", "traceloop.association.properties.session_id")
 _NO_CONTENT = "turn on the recording of message content where the traces are made"
 _NOT_ALL_TOOLS = "the trace has no span of a model or a framework that would show every tool call"
 
@@ -56,6 +57,7 @@ def to_case(trace_id: str, spans: Sequence[Span]) -> Case:
     metadata |= {"known_tools": trace.known_tools()}
     return Case(
         name=trace_id,
+        group=next(filter(None, (n.span.session or n.span.get(*_SESSION) for n in nodes)), None),
         steps=steps,
         context=trace.context,
         seconds=round(last.span.ended - started, 6),

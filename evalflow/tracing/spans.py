@@ -29,6 +29,8 @@ class Span:
     name: str
     library: str = ""
     service: str | None = None
+    session: Any = None
+    """The id of its conversation, where an export has that outside the attributes."""
     started: float
     ended: float
     attributes: Attributes

@@ -19,7 +19,8 @@ tallies = st.integers(1, 300).flatmap(lambda n: st.builds(Tally, st.integers(0, 
 @given(tallies, tallies)
 def test_the_unpaired_interval_equals_that_of_statsmodels(before, now):
     expected = confint_proportions_2indep(*now, *before, method="newcomb")
-    assert unpaired_interval(before, now) == pytest.approx(expected, abs=1e-6)
+    cases = ([[1]] * each.passes + [[0]] * each.misses for each in (before, now))
+    assert unpaired_interval(*cases) == pytest.approx(expected, abs=1e-6)
 
 
 @given(tallies, tallies)

@@ -43,6 +43,13 @@ def fitted(pairs, scorer=READY, **options):
     return calibration("app", rows(pairs, scorer), **options).scorers["it"]
 
 
+def test_a_bound_on_errors_counts_a_group_once():
+    apart = rows([(0.95, True), (0.05, False)] * 50)
+    together = [replace(row, group=str(number // 9)) for number, row in enumerate(apart)]
+    fits = [calibration("app", each, max_error=0.1).scorers["it"] for each in (apart, together)]
+    assert fits[0].suggested and not fits[1].suggested
+
+
 def test_the_loosest_bars_with_no_disagreement_are_suggested():
     found = fitted([(0.95, True), (0.82, True), (0.77, False), (0.1, False)])
     assert (found.current.agree, found.current.unsure, found.current.disagree) == (3, 0, 1)

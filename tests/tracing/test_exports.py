@@ -256,6 +256,21 @@ def test_langfuse_observations_alone_or_under_their_trace(load):
         assert row.usage["cost"] > 0  # Langfuse writes 0 for a model that it has no price for
 
 
+def test_a_session_is_a_group(night, graph_runs, load):
+    def groups(*export):
+        return {row.group for row in load(*export)}
+
+    assert groups(observations()) == groups(graph_runs) == {None}
+    assert groups([each | {"sessionId": "s"} for each in observations()]) == {"s"}
+    assert groups({"id": "t1", "sessionId": "s", "observations": observations()}) == {"s"}
+    thread = {"session_id": "a project", "extra": {"metadata": {"thread_id": "s"}}}
+    assert groups([graph_runs[0] | thread, *graph_runs[1:]]) == {"s"}
+    export = jaeger(night.spans)
+    for span in export["data"][0]["spans"]:
+        span["tags"].append({"key": "session.id", "type": "string", "value": "s"})
+    assert groups(export) == {"s"}
+
+
 def as_table(records):
     columns = dict.fromkeys(key for record in records for key in record)
     cells = ({key: record.get(key) for key in columns} for record in records)

@@ -38,6 +38,7 @@ def load_traces(
 
     Each trace in which a model or an agent ran is one row, named by the trace's id. It has the
     user's last message as `input`, and `output`, `steps`, `seconds` and `usage`, or an `error`.
+    Its `group` is its session, if the trace names one.
 
     Args:
         path: A file from an OpenTelemetry Collector, Tempo, Jaeger, Langfuse or LangSmith, or a

@@ -29,7 +29,8 @@ def spans(record: dict[str, Any]) -> Iterator[tuple[str, Span]]:
         yield fields["trace_id"], _span(fields)
         return
     trace = _fields(record.get("trace", record))
-    below = [_span(_fields(each)) for each in record["observations"]]
+    session = {"session_id": trace.get("session_id")}
+    below = [_span(session | _fields(each)) for each in record["observations"]]
     yield from ((trace["id"], span) for span in _with_root(trace, below))
 
 
@@ -61,6 +62,7 @@ def _span(fields: dict[str, Any]) -> Span:
         parent=fields.get("parent_observation_id", ""),
         name=fields.get("name", ""),
         library="langfuse",
+        session=fields.get("session_id"),
         started=seconds(fields["start_time"]),
         ended=seconds(fields.get("end_time", fields["start_time"])),
         attributes=_attributes(fields),

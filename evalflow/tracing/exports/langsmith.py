@@ -8,6 +8,7 @@ from evalflow.tracing.messages import from_json
 from evalflow.tracing.spans import Span
 
 NAME = "LangSmith"
+_THREAD = ("session_id", "thread_id", "conversation_id")  # a run's own `session_id` is its project
 
 
 def fits(record: dict[str, Any]) -> bool:
@@ -15,11 +16,13 @@ def fits(record: dict[str, Any]) -> bool:
 
 
 def spans(run: dict[str, Any]) -> Iterator[tuple[str, Span]]:
+    metadata = (from_json(run.get("extra")) or {}).get("metadata") or {}
     span = Span(
         id=str(run["id"]),
         parent=str(run.get("parent_run_id") or ""),
         name=run["name"],
         library="langsmith",
+        session=next(filter(None, map(metadata.get, _THREAD)), None),
         started=seconds(run["start_time"]),
         ended=seconds(run.get("end_time") or run["start_time"]),
         attributes=_attributes(run),
