@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import count
-from math import exp
+from itertools import count, tee
+from math import exp, inf
 from pathlib import Path
 from unittest.mock import patch
 
@@ -106,9 +106,21 @@ def follow(start: Callable[[], tuple[Team, Night]], nights: int) -> Counter[str]
                 team.run(*night(False))
         for number in range(NIGHTS_A_TEAM if len(team.greens) >= FEWEST_NIGHTS else 0):
             if number % 4 == 1:
-                seen.update({"worse": 1, "caught": not team.run(*night(True), keep=False).passed})
+                seen.update(_worse_night(team, *night(True)))
             seen.update({"nights": 1, "alarms": not team.run(*night(False)).passed})
     return seen
+
+
+def _worse_night(team: Team, cases: Sequence[Case], attempt_all: Round) -> dict[str, int]:
+    """Whether it is caught, and whether it would be by a gate that took all nights to be alike."""
+    rounds, same = tee(iter(attempt_all, None))
+    caught = not team.run(cases, rounds.__next__, keep=False).passed
+    with (
+        patch("evalflow.gate.nights.FEWEST_NIGHTS", inf),
+        patch("evalflow.gate.new_cases.FEWEST_NIGHTS", inf),
+    ):
+        if_alike = not team.run(cases, same.__next__, keep=False).passed
+    return {"worse": 1, "caught": caught, "if alike": if_alike}
 
 
 def traffic(
@@ -212,6 +224,7 @@ def read_agents(folder: Path) -> list[list[float]]:
 def gates(agents: Sequence[Sequence[float]]) -> Iterator[tuple[str, Callable]]:
     median, tail = (metrics.latency(rank, max_rise="10%") for rank in (50, 95))
     yield "traffic: independent", partial(traffic, rows=200, fall=0.08)
+    yield "traffic: independent, 1,000 rows", partial(traffic, rows=1000, fall=0.05)
     yield "traffic: independent, but in groups", partial(traffic, rows=200, fall=0.08, size=5)
     yield "traffic: sessions", partial(traffic, rows=200, fall=0.15, size=5, alike=0.3)
     yield "traffic: nights differ", partial(traffic, rows=1000, fall=0.08, sway=0.02)
@@ -238,7 +251,8 @@ def main() -> None:
     def chosen(row: str) -> bool:
         return any(text in row for text in arguments.only)
 
-    print("| gate | false alarms | in nights 2 to 5 | worse: caught |\n|---|--:|--:|--:|")
+    print("| gate | false alarms | in nights 2 to 5 | worse: caught | if nights were alike |")
+    print("|---|--:|--:|--:|--:|")
     gc.set_threshold(50_000)
     # A metric's interval decides nothing, and would be most of the time.
     with patch("evalflow.gate.metrics._RESAMPLES", (1, 1)):
@@ -246,6 +260,7 @@ def main() -> None:
             if chosen(row):
                 seen = follow(partial(start, random.Random(arguments.seed)), arguments.nights)
                 shares = [("alarms", "nights"), ("early alarms", "early"), ("caught", "worse")]
+                shares.append(("if alike", "worse"))
                 cells = " | ".join(f"{seen[part] / seen[whole]:.1%}" for part, whole in shares)
                 print(f"| {row} | {cells} |", flush=True)
     print("\n| interval | covers the pass rate | covers its change |\n|---|--:|--:|")

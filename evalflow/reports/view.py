@@ -88,7 +88,8 @@ class ReportView:
     def assumptions(self) -> str | None:
         """What the intervals take for granted."""
         labels = ", and that the labels are right" if self.corrected else ""
-        return f"{independence(self.run.groups)}{labels}" if self.scored > 1 else None
+        has_interval = self.scored > 1 and not self.run.quick
+        return f"{independence(self.run.groups)}{labels}" if has_interval else None
 
     @property
     def shown(self) -> str | None:
