@@ -15,7 +15,8 @@ from pathlib import Path
 from statistics import fmean
 
 from evalflow import Allow, Evaluation, compare_variants
-from evalflow.gate.pairwise import Pair, PairwiseTests, shuffled
+from evalflow.gate.pairwise import Pair, PairwiseTests
+from evalflow.gate.sequential import shuffled
 
 CASES = 300
 LEADERS = {"gpt4", "newbing"}

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     )
     from evalflow.judges.checklist import rubric
     from evalflow.judges.panel import Panel
+    from evalflow.judges.prefer import prefer
     from evalflow.judges.providers.claude import ClaudeJudge
     from evalflow.judges.providers.function import FunctionJudge
     from evalflow.judges.providers.jev import JevJudge
@@ -78,6 +79,7 @@ if TYPE_CHECKING:
     from evalflow.studies.generate.result import Generation
     from evalflow.studies.generate.study import generate_cases
     from evalflow.studies.label.correction import corrected_pass_rate
+    from evalflow.studies.label.win_rate import corrected_win_rate
     from evalflow.subjects import (
         ClaudeUser,
         CurrentAttempt,
@@ -153,6 +155,7 @@ __all__ = [
     "compare_variants",
     "conversation",
     "corrected_pass_rate",
+    "corrected_win_rate",
     "correctness",
     "current_attempt",
     "expect_refusal",
@@ -178,6 +181,7 @@ __all__ = [
     "never_calls",
     "per_attempt",
     "precision",
+    "prefer",
     "ran_steps",
     "recall",
     "record_step",
@@ -193,6 +197,8 @@ __all__ = [
 ]
 
 _MODULES = {
+    "studies.label.win_rate": "corrected_win_rate",
+    "judges.prefer": "prefer",
     "serving": "serve",
     "judges.checklist": "rubric",
     "judges.panel": "Panel",

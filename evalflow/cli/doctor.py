@@ -12,9 +12,10 @@ from evalflow.core.secrets import Redactor, secrets_in
 from evalflow.core.usage import Usage, total
 from evalflow.core.values import to_jsonable
 from evalflow.judges import Judge, Judged
+from evalflow.judges.prefer import Preference
 from evalflow.judges.probes import ProbeResult, probe_judge
 from evalflow.reports.text import visible
-from evalflow.run.loader import load_evaluation
+from evalflow.run.loader import load_evaluation, load_module
 from evalflow.run.scorers import chosen_judge
 from evalflow.settings import Given
 
@@ -57,6 +58,9 @@ def _judges(target: str | None, given: Given) -> list[Judge]:
     first = [chosen_judge(judge, given.get("judge_model"), given.get("judge_url"))]
     if evaluation and isinstance(evaluation.scorers, dict):
         first += [each.judge for each in evaluation.scorers.values() if isinstance(each, Judged)]
+    if evaluation and target:  # the preferences that a comparison in that file can go by
+        held = vars(load_module(target)[0]).values()
+        first += [each.judge for each in held if isinstance(each, Preference)]
     judges = list(dict.fromkeys(link for each in first if each for link in each.asked()))
     if not judges:
         raise ConfigError("There is no judge to check. Choose one with --judge.")

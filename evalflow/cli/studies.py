@@ -33,6 +33,8 @@ _FOR_STORED_RUNS = ("html_out", "json_out", "results_dir", "threshold", "throttl
 @setting_flags(FOR_VARIANTS, "a comparison of variants", variables=True)
 def compare(
     *targets: str,
+    by: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    labels: str = DEFAULT_LABELS,
     variants: str | None = None,
     name: str | None = None,
     stop_early: Annotated[bool | None, Parameter(negative="--no-stop-early")] = None,
@@ -46,6 +48,11 @@ def compare(
     ----------
     targets
         FILE_OR_MODULE[:NAME], which holds the evaluation and `variants`; or two or more runs.
+    by
+        The scorer or metric that decides, or a variable that holds prefer(...). A minus before a
+        name says that lower is better. By default, the file's `by`, or else the pass rate.
+    labels
+        A file from `evalflow label`, whose labels overrule a judge. By default, labels.jsonl.
     variants
         The variable that holds the variants, if it has another name.
     name
@@ -61,7 +68,7 @@ def compare(
         find = partial(
             find_report, results_dir=given.get("results_dir", DEFAULT_RESULTS), name=name
         )
-        return _show(compare_stored_runs(targets, find, given), flags, out)
+        return _show(compare_stored_runs(targets, find, given, by, labels), flags, out)
     if (
         not targets
         or targets[0] in ("latest", "last-green")
@@ -70,7 +77,9 @@ def compare(
         raise ConfigError("Give a file with `evaluation` and `variants`, or two or more runs.")
     origin = VariantsOrigin(targets[0], variants or "variants")
     evaluation = load_evaluation(origin.target)
-    plan = plan_comparison(evaluation, origin.variants(), given, stop_early, origin)
+    plan = plan_comparison(
+        evaluation, origin.variants(), given, stop_early, origin, by=origin.by(by), labels=labels
+    )
     if flags.dry_run:
         return print_dry_run(plan.dry_run(), flags.output, out)
     with nullcontext() if flags.quiet else progress_bar() as listener:

@@ -187,6 +187,11 @@ def _for_dict(for_keys: _Rule | None, for_values: _Rule | None) -> _Rule | None:
     return encode if for_keys or for_values else None
 
 
+def has_cut(value: object) -> bool:
+    """Whether a part of an encoded value is missing."""
+    return _CUT_NOTE.search(as_text(value)) is not None
+
+
 def _was_cut(text: str, most: int) -> bool:
     """Whether a text is over its limit only by the note that ends it."""
     note = _CUT_NOTE.search(text, max(len(text) - 60, 0))

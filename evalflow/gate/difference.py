@@ -9,7 +9,7 @@ from evalflow.core.report import CaseResult, Difference, RunRecord, Verdict
 from evalflow.core.usage import is_replayed
 from evalflow.gate.baseline import in_groups
 from evalflow.gate.pairwise import PairwiseTests, VariantCase, shows_pass_rule, side_by_side
-from evalflow.gate.statistics import difference_interval, unpaired_interval
+from evalflow.gate.statistics import by_group, difference_interval, group_of, unpaired_interval
 
 
 def from_baseline(
@@ -42,8 +42,8 @@ def between(old: RunRecord, new: RunRecord) -> Difference | None:
     has_pass_rule = shows_pass_rule([old, new])
     first, second = (VariantCase.all_of(run, has_pass_rule=has_pass_rule) for run in (old, new))
     tests = PairwiseTests(["new", "old"], stop_early=False)
-    for case in shared:
-        tests.add(side_by_side({"new": second[case], "old": first[case]}))
+    for group in by_group((group_of(x), x.name) for x in new.cases if x.name in shared):
+        tests.add(*(side_by_side({"new": second[case], "old": first[case]}) for case in group))
     [pair] = tests.pairs(finished=True)
     if pair.difference is None or pair.interval is None:
         return None

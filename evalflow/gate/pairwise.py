@@ -1,19 +1,24 @@
-"""Which of several subjects beat which, on the same cases. docs/variants.md has the method."""
+"""Which of several subjects beat which, on the same cases. docs/variants.md has the method.
+
+Pass rates, scores and preferences get one test: of the paired differences, summed by group.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import lru_cache
-from hashlib import sha256
-from itertools import combinations, product
-from statistics import NormalDist
+from itertools import chain, combinations, product
+from statistics import NormalDist, fmean
 from typing import Self
 
+from pydantic import computed_field
+
 from evalflow.core.attempt import AttemptResult
-from evalflow.core.record import Name, Record, optional
-from evalflow.core.report import CaseResult, Interval, Verdict
-from evalflow.gate.statistics import paired_interval
+from evalflow.core.record import Name, Record, Verbatim, optional
+from evalflow.core.report import CaseResult, CorrectedRate, Interval, Verdict
+from evalflow.gate.statistics import difference_interval, sign_flip_p
 
 ALPHA = 0.05
 """The chance of any false claim in one comparison."""
@@ -25,8 +30,27 @@ _POWER = 0.8
 
 _z = NormalDist().inv_cdf
 
-Result = bool | None
-"""Whether a variant passed a case. `None` if it could have gone either way."""
+Result = float | None
+"""How well a variant did on a case: higher is better. `None` if an error hides it."""
+WORST = -math.inf
+"""The result of a crash, on any scale."""
+Paired = tuple[Result, Result]
+"""Two variants' results on one case."""
+
+
+class PairOutcome(StrEnum):
+    """How one variant fared against another on a case. Labels can overrule the first four."""
+
+    WIN = "w"
+    LOSS = "l"
+    TIE = "t"
+    JUDGE_ERROR = "?"
+    OTHER_CRASHED = "W"
+    CRASHED = "L"
+    SAME = "T"
+    """Their outputs are the same, or both crashed."""
+    NO_OUTPUT = "!"
+    LEFT_OUT = "-"
 
 
 class Pair(Record):
@@ -35,7 +59,7 @@ class Pair(Record):
     a: Name
     b: Name
     difference: float | None
-    """a's pass rate less b's, on the cases where both have a result."""
+    """a's pass rate or score less b's, on the cases where both have a result."""
     interval: Interval | None
     """Widened for the number of pairs, so that all of them hold at once."""
     p: float
@@ -44,7 +68,7 @@ class Pair(Record):
     winner: Name | None
     cases: int
     wins: int
-    """The cases that a passed and b failed."""
+    """The cases on which a did better than b."""
     losses: int
     more_cases: int | None
     """Of an undecided pair: about how many more would decide it, if the difference is real."""
@@ -52,6 +76,71 @@ class Pair(Record):
     """The winner beat a variant that beat the other."""
     hidden_by_errors: bool = optional(False)
     """It is undecided, but the cases that had an error could decide it."""
+    order_flips: int | None = optional()
+    """Of preferences: the cases on which the judge's answer changed with the order."""
+    longer_won: float | None = optional()
+    """Of preferences: the share of the judge's picks that went to the longer output."""
+    outcomes: Name | None = optional()
+    """If a judge had a part in them: a `PairOutcome` for each case."""
+    corrected: CorrectedRate | None = optional()
+    """a's win rate by a person's labels, which then give `p`, `decided` and `winner`."""
+    before_labels: "Verbatim[Pair | None]" = optional()
+    """The pair as the judge left it, if labels have changed it."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ties(self) -> int:
+        return self.cases - self.wins - self.losses
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def win_rate(self) -> float | None:
+        """a's, where a tie is half a win."""
+        return (self.wins + self.ties / 2) / self.cases if self.cases else None
+
+    def turned(self) -> "Pair":
+        """The pair as a report shows it from b's side."""
+        turned: dict[str, object] = {
+            "a": self.b,
+            "b": self.a,
+            "wins": self.losses,
+            "losses": self.wins,
+            "difference": self.difference and -self.difference,
+            "interval": self.interval and (-self.interval[1], -self.interval[0]),
+        }
+        if rate := self.corrected:
+            turned["corrected"] = CorrectedRate(
+                value=1 - rate.value,
+                interval=(1 - rate.interval[1], 1 - rate.interval[0]),
+                labels=rate.labels,
+                uncorrected=1 - rate.uncorrected,
+            )
+        return self.model_copy(update=turned)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The range of some results, which bounds what an error may hide and what a crash costs."""
+
+    low: float = 0.0
+    high: float = 1.0
+    """Where results are expected. For a measure with no known range, both are 0."""
+    lowest: float = 0.0
+    highest: float = 0.0
+    """Of those seen."""
+
+    def including(self, results: Iterable[Result]) -> "Scale":
+        seen = [each for each in results if each is not None and each != WORST]
+        lowest, highest = min([self.lowest, *seen]), max([self.highest, *seen])
+        return Scale(self.low, self.high, lowest, highest)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The worst and the best result. Beyond the expected range, twice the furthest seen."""
+        return (
+            self.low if self.lowest >= self.low else 2 * self.lowest,
+            self.high if self.highest <= self.high else 2 * self.highest,
+        )
 
 
 @dataclass(frozen=True)
@@ -129,35 +218,38 @@ def _result(case: CaseResult, has_pass_rule: bool, rule_failed: bool) -> Result:
     return False if not has_pass_rule and statuses & {"fail", "unsure"} else None
 
 
-def shuffled(cases: Sequence[str], seed: int) -> list[str]:
-    """A random order that depends on the names alone, so a resume finds it again."""
-    return sorted(cases, key=lambda name: sha256(f"order {seed} {name}".encode()).digest())
-
-
-def exact_p(wins: int, losses: int) -> float:
-    """McNemar's exact test, two-sided."""
-    fewer, total = min(wins, losses), wins + losses
-    log_chance = math.lgamma(total + 1) - math.lgamma(fewer + 1) - math.lgamma(total - fewer + 1)
-    term, tail = math.exp(log_chance - total * math.log(2)), 0.0
-    for count in range(fewer, -1, -1):
-        tail += term
-        term *= count / (total - count + 1)
-    return min(1.0, 2 * tail)
-
-
 @lru_cache(maxsize=65_536)
-def anytime_p(wins: int, losses: int) -> float:
+def anytime_p(wins: float, losses: float) -> float:
     """How likely the results are for equal variants, against unequal ones.
 
     For equal variants, the chance that this is ever at or under x is at most x (Ville's
     inequality), so it may be looked at after every case.
     """
 
-    def log_beta(a: int, b: int) -> float:
+    def log_beta(a: float, b: float) -> float:
         return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
 
     if_unequal = log_beta(wins + _PRIOR, losses + _PRIOR) - log_beta(_PRIOR, _PRIOR)
     return math.exp(min(0.0, -(wins + losses) * math.log(2) - if_unequal))
+
+
+def sequential_p(z: float, size: int, last: float = 1.0) -> float:
+    """A p-value that may be looked at after every one of `size` observations.
+
+    A lead of `z` standard errors counts as the wins and losses that would give it. `last` is the
+    p-value of an ordinary test, at the one look that was planned.
+    """
+    lead = min(size, z * math.sqrt(size))
+    on_the_way = anytime_p((size + lead) / 2, (size - lead) / 2)
+    return min(1.0, on_the_way / _ON_THE_WAY, last / (1 - _ON_THE_WAY))
+
+
+def sequential_z(bar: float, size: int, *, at_end: bool) -> float:
+    """About how many standard errors `sequential_p` asks for."""
+    size, prior = max(size, 1), 2 * _PRIOR
+    evidence = math.log(1 + size / prior) - 2 * math.log(bar * _ON_THE_WAY)
+    last = _z(1 - bar * (1 - _ON_THE_WAY) / 2) if at_end else math.inf
+    return min(math.sqrt((1 + prior / size) * evidence), last)
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:
@@ -170,51 +262,113 @@ def holm(p_values: Sequence[float]) -> list[bool]:
     return significant
 
 
-class _PairCounts:
-    """Two variants' results on the cases that both ran."""
+@dataclass
+class _Lead:
+    """One variant's lead over another, in each group where they differ."""
 
-    def __init__(self, a: str, b: str) -> None:
-        self.a, self.b = a, b
-        self.results: Counter[tuple[Result, Result]] = Counter()
+    sums: list[float] = field(default_factory=list)
+    total: float = 0.0
+    squares: float = 0.0
 
-    def score(self, *, errors_favour: str) -> tuple[int, int]:
-        """a's wins and losses, if each error hides a pass for one and a miss for the other."""
-        seen = self.results
-        wins, losses, both = seen[True, False], seen[False, True], seen[None, None]
-        if errors_favour == self.a:
-            return wins + seen[None, False] + seen[True, None] + both, losses
-        return wins, losses + seen[False, None] + seen[None, True] + both
+    def add(self, differences: Iterable[float], times: int = 1) -> None:
+        if lead := round(sum(differences), 12):
+            self.sums += [lead] * times
+            self.total += lead * times
+            self.squares += lead**2 * times
 
-    def lead(self) -> tuple[str | None, int, int]:
-        """The variant that is ahead however the errors would have gone, and a's score then."""
-        wins, losses = self.score(errors_favour=self.b)
-        if wins > losses:
-            return self.a, wins, losses
-        wins, losses = self.score(errors_favour=self.a)
-        return (self.b, wins, losses) if losses > wins else (None, 0, 0)
+    @property
+    def z(self) -> float:
+        return self.total / math.sqrt(self.squares) if self.total > 0 else 0.0
+
+    def p(self) -> float:
+        """Two-sided. With a pass or a fail for each case and no groups, it is McNemar's."""
+        return min(1.0, 2 * sign_flip_p(self.sums)) if self.total > 0 else 1.0
+
+
+class _Differences:
+    """Two variants' results on the cases that both ran, by group."""
+
+    def __init__(self, a: str, b: str, scale: Scale) -> None:
+        self.a, self.b, self.scale = a, b, scale
+        self._groups: Counter[tuple[Paired, ...]] = Counter()
+        self._leads: dict[str, _Lead] = {}
+        """What `lead` has worked out. It is kept up, since `stop_early` asks after each group."""
+
+    def add(self, group: tuple[Paired, ...]) -> None:
+        if (times := self._groups[group]) == 0:
+            before, self.scale = self.scale.ends, self.scale.including(chain(*group))
+            if self.scale.ends != before:
+                self._leads.clear()
+        self._groups[group] = times + 1
+        for name, lead in self._leads.items():
+            lead.add(self._of(group, name))
+
+    def lead(self, name: str) -> _Lead:
+        """A variant's lead, if each error hides its own worst result or the other's best."""
+        if name not in self._leads:
+            self._leads[name] = lead = _Lead()
+            for group, times in self._groups.items():
+                lead.add(self._of(group, name), times)
+        return self._leads[name]
+
+    @property
+    def leader(self) -> str:
+        """The variant that is ahead however the errors would have gone, if either is."""
+        return max(self.a, self.b, key=lambda name: self.lead(name).total)
+
+    def best_lead(self, name: str) -> _Lead:
+        """A variant's lead, if every error went its way."""
+        other = self.lead(self.b if name == self.a else self.a)
+        return _Lead([-each for each in other.sums], -other.total, other.squares)
+
+    def at_worst(self, name: str) -> list[list[float]]:
+        """The differences that `lead` sums."""
+        return [self._of(group, name) for group in self._groups.elements()]
+
+    def known(self) -> list[list[float]]:
+        """By group, a's result less b's on the cases where no error hides either."""
+        groups = ([case for case in group if None not in case] for group in self._groups.elements())
+        return [self._of(group, self.a) for group in groups if group]
+
+    def _of(self, group: Iterable[Paired], name: str) -> list[float]:
+        worst, best = self.scale.ends
+        ordered = group if name == self.a else ((b, a) for a, b in group)
+        return [
+            round(
+                (worst if own is None else max(own, worst))
+                - (best if other is None else max(other, worst)),
+                12,
+            )
+            for own, other in ordered
+        ]
 
 
 class PairwiseTests:
-    """Tests every pair of variants for a difference, given their results one case at a time.
+    """Tests every pair of variants for a difference, given their results one group at a time.
 
-    With `stop_early`, the cases have to come in a random order, and a variant leaves `running`
+    With `stop_early`, the groups have to come in a random order, and a variant leaves `running`
     once it is beaten or has beaten all the others. Its later results are ignored.
     """
 
-    def __init__(self, variants: Sequence[str], *, stop_early: bool) -> None:
+    def __init__(
+        self, variants: Sequence[str], *, stop_early: bool, scale: Scale | None = None
+    ) -> None:
         self.running = list(variants)
         self._variants, self._stop_early = list(variants), stop_early
-        self._counts = [_PairCounts(a, b) for a, b in combinations(variants, 2)]
-        self._open = list(self._counts)
+        self._pairs = [_Differences(a, b, scale or Scale()) for a, b in combinations(variants, 2)]
+        self._open = list(self._pairs)
 
-    def add(self, results: Mapping[str, Result]) -> None:
-        """Count one case. A variant is left out of `results` if every scorer skipped the case."""
+    def add(self, *cases: Mapping[str, Result]) -> None:
+        """Count one group's cases. Each has the results of the variants that it applies to."""
+        self.add_paired(lambda a, b: [(x[a], x[b]) for x in cases if a in x and b in x])
+
+    def add_paired(self, results: Callable[[str, str], Iterable[Paired]]) -> None:
+        """`add`, where a variant's results depend on the one that it is set against."""
         may_decide = False
         for pair in self._open:
-            if pair.a in results and pair.b in results:
-                a, b = results[pair.a], results[pair.b]
-                pair.results[a, b] += 1
-                if self._stop_early and a != b and not may_decide:
+            if group := tuple(results(pair.a, pair.b)):
+                pair.add(group)
+                if self._stop_early and not may_decide:
                     may_decide = self._p(pair, finished=False) <= ALPHA
         if may_decide:
             beaten = {loser for _, loser in self._claims(finished=False)}
@@ -238,97 +392,98 @@ class PairwiseTests:
                 if (winner, middle) in claims and (middle, loser) in claims
                 if winner != loser and (loser, winner) not in claims
             }
-        return [self._pair(pair, direct, claims, finished) for pair in self._counts]
+        return [self._pair(pair, direct, claims, finished) for pair in self._pairs]
 
     def _claims(self, finished: bool) -> list[tuple[str, str]]:
         """Each winner with the variant that it beats."""
         if not (finished or self._stop_early):
             return []
-        significant = holm([self._p(pair, finished) for pair in self._counts])
+        significant = holm([self._p(pair, finished) for pair in self._pairs])
         return [
-            (pair.a, pair.b) if pair.lead()[0] == pair.a else (pair.b, pair.a)
-            for pair, decided in zip(self._counts, significant, strict=True)
+            (pair.a, pair.b) if pair.leader == pair.a else (pair.b, pair.a)
+            for pair, decided in zip(self._pairs, significant, strict=True)
             if decided
         ]
 
-    def _p(self, pair: _PairCounts, finished: bool) -> float:
-        return self._test(*pair.lead()[1:], at_end=finished and pair in self._open)
+    def _p(self, pair: _Differences, finished: bool) -> float:
+        return self._test(pair.lead(pair.leader), at_end=finished and pair in self._open)
 
-    def _test(self, wins: int, losses: int, *, at_end: bool) -> float:
+    def _test(self, lead: _Lead, *, at_end: bool) -> float:
         if not self._stop_early:
-            return exact_p(wins, losses)
-        last = exact_p(wins, losses) / (1 - _ON_THE_WAY) if at_end else 1.0
-        return min(1.0, anytime_p(wins, losses) / _ON_THE_WAY, last)
+            return lead.p()
+        return sequential_p(lead.z, len(lead.sums), lead.p() if at_end else 1.0)
 
     def _pair(
         self,
-        pair: _PairCounts,
+        pair: _Differences,
         direct: Sequence[tuple[str, str]],
         claims: set[tuple[str, str]],
         finished: bool,
     ) -> Pair:
-        a, b, seen = pair.a, pair.b, pair.results
-        wins, losses = seen[True, False], seen[False, True]
-        cases = wins + losses + seen[True, True] + seen[False, False]
+        a, b, groups = pair.a, pair.b, pair.known()
+        known = list(chain(*groups))
         winner = a if (a, b) in claims else b if (b, a) in claims else None
         at_end = finished and pair in self._open
-        bar = ALPHA / max(1, len(self._counts) - len(direct))
-        hidden = cases < seen.total() and any(
-            self._test(*pair.score(errors_favour=name), at_end=at_end) <= bar for name in (a, b)
+        bar = ALPHA / max(1, len(self._pairs) - len(direct))
+        has_errors = pair.lead(a).total + pair.lead(b).total < -1e-12
+        hidden = (winner is None and has_errors) and any(
+            self._test(pair.best_lead(name), at_end=at_end) <= bar for name in (a, b)
         )
-        difference = (wins - losses) / cases if cases else None
         final_bar = bar * (1 - _ON_THE_WAY) if self._stop_early else bar
         return Pair(
             a=a,
             b=b,
-            difference=difference,
-            interval=None
-            if difference is None
-            else self._interval(pair, difference, winner, at_end),
+            difference=fmean(known) if known else None,
+            interval=self._interval(pair, fmean(known), winner, at_end) if known else None,
             p=self._p(pair, finished),
             decided=winner is not None,
             winner=winner,
-            cases=cases,
-            wins=wins,
-            losses=losses,
-            more_cases=None if winner else more_cases(wins, losses, cases, final_bar),
+            cases=len(known),
+            wins=sum(each > 0 for each in known),
+            losses=sum(each < 0 for each in known),
+            more_cases=None if winner else more_cases(groups, final_bar),
             inferred=winner is not None and (a, b) not in direct and (b, a) not in direct,
-            hidden_by_errors=hidden and winner is None,
+            hidden_by_errors=hidden,
         )
 
     def _interval(
-        self, pair: _PairCounts, difference: float, winner: str | None, at_end: bool
-    ) -> tuple[float, float]:
-        worst, best = pair.score(errors_favour=pair.b), pair.score(errors_favour=pair.a)
-        z, cases = min(self._critical_values(sum(worst), at_end)), pair.results.total()
-        low, high = paired_interval(*worst, cases, z)[0], paired_interval(*best, cases, z)[1]
-        # The interval is approximate and the test exact, so the test has the last word on 0.
-        low = max(low, 0.0) if winner == pair.a else min(low, 0.0)
-        high = min(high, 0.0) if winner == pair.b else max(high, 0.0)
-        return min(low, difference), max(high, difference)
+        self, pair: _Differences, difference: float, winner: str | None, at_end: bool
+    ) -> Interval:
+        bar = ALPHA / len(self._pairs)
+        z = _z(1 - bar / 2)
+        if self._stop_early:
+            z = sequential_z(bar, len(pair.lead(pair.a).sums), at_end=at_end)
 
-    def _critical_values(self, differing: int, at_end: bool) -> Iterator[float]:
-        """How many standard errors each test that applies asks for."""
-        bar = ALPHA / len(self._counts)
-        if not self._stop_early:
-            yield _z(1 - bar / 2)
-            return
-        if at_end:
-            yield _z(1 - bar * (1 - _ON_THE_WAY) / 2)
-        size, prior = max(differing, 1), 2 * _PRIOR  # `anytime_p` in its normal approximation
-        evidence = math.log(1 + size / prior) - 2 * math.log(bar * _ON_THE_WAY)
-        yield math.sqrt((1 + prior / size) * evidence)
+        def least(name: str) -> float:
+            groups, (worst, best) = pair.at_worst(name), pair.scale.ends
+            unit = max(map(abs, chain(*groups))) or best - worst or 1.0
+            return unit * difference_interval([[x / unit for x in each] for each in groups], z)[0]
+
+        return as_decided((least(pair.a), -least(pair.b)), difference, sign_of(winner, pair.a))
 
 
-def more_cases(wins: int, losses: int, cases: int, bar: float) -> int | None:
+def sign_of(winner: str | None, a: str) -> int:
+    return 0 if winner is None else 1 if winner == a else -1
+
+
+def as_decided(interval: Interval, difference: float, sign: int) -> Interval:
+    """An interval that holds `difference`, and leaves out 0 only if a test found that `sign`."""
+    low = max(interval[0], 0.0) if sign > 0 else min(interval[0], 0.0)
+    high = min(interval[1], 0.0) if sign < 0 else max(interval[1], 0.0)
+    return min(low, difference), max(high, difference)
+
+
+def more_cases(groups: Sequence[Sequence[float]], bar: float) -> int | None:
     """About how many more cases give four chances in five of a p-value under `bar`.
 
-    That is, if the two go on differing as they have. `None` if they are level.
+    That is, if the two go on differing as they have in these groups. `None` if they are level.
     """
-    if wins == losses:
+    sums = list(map(math.fsum, groups))
+    if abs(math.fsum(sums)) < 1e-12:
         return None
-    gap, differing = abs(wins - losses) / cases, (wins + losses) / cases
-    spread = _z(1 - bar / 2) * math.sqrt(differing) + _z(_POWER) * math.sqrt(differing - gap**2)
-    needed = (spread / gap) ** 2 + 1 / gap  # the last term is for the exact test's caution
-    more = max(1, math.ceil(needed - cases))
+    gap, square = abs(fmean(sums)), fmean(each**2 for each in sums)
+    spread = _z(1 - bar / 2) * math.sqrt(square) + _z(_POWER) * math.sqrt(max(0, square - gap**2))
+    caution = min(abs(each) for each in sums if each) / gap  # of an exact test
+    needed = ((spread / gap) ** 2 + caution) / len(groups) - 1
+    more = max(1, math.ceil(needed * sum(map(len, groups))))
     return round(more, 2 - len(str(more)))

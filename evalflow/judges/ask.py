@@ -45,6 +45,8 @@ class Ask(Judged):
         asked = self.asked
         if asked.kind == "yes_no":
             return f"ask({asked.text!r}, yes={bars.yes}, no={bars.no})"
+        if asked.passing == asked.options:
+            return f"ask({asked.text!r}, levels={list(asked.options)})"
         if asked.kind == "levels":
             form = f"levels={list(asked.options)}, passing={asked.passing[0]!r}"
         elif set(self.credits.values()) == {0, 1}:
@@ -77,7 +79,8 @@ def ask(
         options: The allowed answers, as a list or as `{option: credit from 0 to 1}`.
         levels: The levels of a scale, lowest first. If they are numbers, the level that the judge
             chose is the score's `measure`.
-        passing: The options of a list that pass, or the lowest level that passes.
+        passing: The options of a list that pass, or the lowest level that passes. Without it,
+            levels only measure: every answer passes.
         pass_at: For options with credits, the least credit that passes. By default 1.
         sure: For options and levels, the probability that the passing answers together, or the
             failing ones together, must reach. Otherwise the score is `unsure`.
@@ -103,7 +106,7 @@ def ask(
     if levels is not None:
         _refuse("levels", options=options, pass_at=pass_at, yes=yes, no=no)
         names = _names("levels", levels)
-        lowest, *others = _passing(passing, names)
+        lowest, *others = names[:1] if passing is None else _passing(passing, names)
         if others:
             raise ConfigError(f"With levels, passing is the lowest that passes, not {passing!r}.")
         credits = {name: rank / (len(names) - 1) for rank, name in enumerate(names)}
@@ -130,7 +133,10 @@ def ask(
     else:
         _refuse("a yes/no question", passing=passing, pass_at=pass_at, sure=sure)
         asked = Question(text=question)
-    if is_choice(asked) and asked.passing == asked.options:
+    only_measures = levels is not None and passing is None
+    if only_measures:
+        _refuse("levels that have no `passing`", sure=sure)
+    elif is_choice(asked) and asked.passing == asked.options:
         raise ConfigError(f"Every answer to {question!r} passes, so it checks nothing. Pass fewer.")
     return Ask(
         asked=asked,

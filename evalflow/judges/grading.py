@@ -94,11 +94,12 @@ def _prepare(
             key = name if question.claim is None and len(asked) == 1 else f"{name}#{number}"
             by_view[scorer.sees][key] = replace(question, scorer=name)
     groups = []
-    for sees, questions in by_view.items():
+    for questions in by_view.values():
+        asker = scorers[next(iter(questions.values())).scorer]
         try:
             if judge is None:
                 raise JudgeError("there is no judge to ask; set judge=")
-            groups.append((_state(attempt, sees, judge), questions))
+            groups.append((_state(attempt, asker, judge), questions))
         except JudgeError as error:
             scores |= _errors(questions, Score.error(str(error)))
     return scores, groups
@@ -216,9 +217,10 @@ def _parts(judge: Judge, questions: Mapping[str, Question]) -> list[dict[str, Qu
     return [dict(items[start : start + most]) for start in range(0, len(items), most)]
 
 
-def _state(attempt: Attempt, sees: Sequence[str], judge: Judge) -> State:
+def _state(attempt: Attempt, scorer: Judged, judge: Judge) -> State:
     """What the judge is shown. Raises `JudgeError` if it cannot read all of that."""
-    state = {"input": attempt.input, "output": attempt.output}
+    sees = scorer.sees
+    state = {"input": attempt.input, "output": attempt.output, **scorer.own_state(attempt)}
     if attempt.case.has("expected_output"):
         state["expected_output"] = attempt.expected_output
     if attempt.context is not None:

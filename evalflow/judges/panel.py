@@ -84,7 +84,8 @@ def majority(question: Question, votes: Mapping[str, Decision | JudgeError]) -> 
             counts, first = Counter(vote.option for vote in cast), agreeing[0].answer
             shares = {option: counts[option] / len(cast) for option in question.options}
             return question.answer(shares, f"{first.reason} ({said})".strip(), first.quote)
-    failing = [option for option in question.options if option not in question.passing]
+    if not (failing := [option for option in question.options if option not in question.passing]):
+        raise JudgeError(f"too few members of the panel answered ({said})")
     even = {option: 0.5 / len(side) for side in (question.passing, failing) for option in side}
     return question.answer(even, f"no majority ({said})")
 

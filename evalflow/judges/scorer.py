@@ -87,7 +87,8 @@ class Decision:
     def pooled(self) -> bool:
         """Whether other options on the same side add to the probability of `option`."""
         side = self.chance if self.option in self.question.passing else 1 - self.chance
-        return side - self.answer.probabilities[self.option] >= 0.005
+        has_sides = self.question.passing != self.question.options
+        return has_sides and side - self.answer.probabilities[self.option] >= 0.005
 
     def details(self) -> dict[str, Any]:
         """The fields of a `Score` that say who decided, and how surely."""
@@ -160,6 +161,14 @@ class Judged(Scorer):
             attempt: The attempt to score.
         """
         return [self.question]
+
+    def own_state(self, attempt: Attempt) -> State:
+        """Return those parts of `sees` that are no fields of an attempt.
+
+        Args:
+            attempt: The attempt to score.
+        """
+        return {}
 
     def guided_questions(self, attempt: Attempt) -> list[Question] | Score:
         """Like `questions`, with the guidance for this case and the examples after each.

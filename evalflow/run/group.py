@@ -26,6 +26,9 @@ class RunGroup(Study[Result]):
     `schedule`.
     """
 
+    has_own_work = False
+    """Whether `run_jobs` does more than the jobs, and so is needed even if they are all done."""
+
     def __init__(
         self, name: str, plans: Mapping[str, Plan], listener: ProgressListener | None = None
     ) -> None:
@@ -85,12 +88,14 @@ class RunGroup(Study[Result]):
 
         async def run_cases() -> None:
             await self._all_open.wait()
-            jobs, scheduler = self.schedule(member)
-            run = self.runs[member]
-            async with open_pipeline(run, tasks, self.capacity, scheduler) as pipeline:
-                await pipeline.work(jobs)
+            await self.run_jobs(member, tasks)
 
-        await session.work_through(tasks, run_cases)
+        await session.work_through(tasks, run_cases, always=self.has_own_work)
+
+    async def run_jobs(self, member: str, tasks: TaskRunner) -> None:
+        jobs, scheduler = self.schedule(member)
+        async with open_pipeline(self.runs[member], tasks, self.capacity, scheduler) as pipeline:
+            await pipeline.work(jobs)
 
     def abandon(self, why: str) -> None:
         """Stop every run, including those that are waiting for one that will not open."""

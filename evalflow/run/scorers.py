@@ -12,6 +12,7 @@ from evalflow.core.errors import ConfigError, choices
 from evalflow.core.fingerprint import fingerprint, is_self_contained
 from evalflow.core.values import preview
 from evalflow.judges import Judge, Judged, ask
+from evalflow.judges.prefer import PREFERENCE, Preference
 from evalflow.judges.providers import named_judge
 from evalflow.run.plan import PlannedScorer, judges_of
 from evalflow.scorers import FunctionScorer, Scorer, matches
@@ -74,6 +75,8 @@ def _read(name: object, scorer: Any) -> Scorer:
         raise ConfigError(f"A scorer's name must be text, not {name!r}.")
     if isinstance(scorer, str):
         return ask(scorer)
+    if isinstance(scorer, Preference) and name != PREFERENCE:
+        raise ConfigError(f"Scorer {name!r}: prefer compares variants. Give it as by=prefer(...).")
     if isinstance(scorer, Scorer):
         return scorer
     if not callable(scorer):

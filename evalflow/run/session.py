@@ -79,10 +79,17 @@ class Session:
         await self.work_through(tasks, run_cases)
 
     async def work_through(
-        self, tasks: TaskRunner, run_cases: Callable[[], Coroutine[Any, Any, None]]
+        self,
+        tasks: TaskRunner,
+        run_cases: Callable[[], Coroutine[Any, Any, None]],
+        *,
+        always: bool = False,
     ) -> None:
-        """`work`, for a caller that runs the cases in its own way."""
-        if stored := self._context.replayed:
+        """`work`, for a caller that runs the cases in its own way.
+
+        With `always`, it does so even if the run is a resume that has nothing left to do.
+        """
+        if (stored := self._context.replayed) and not always:
             finished = self._replay(stored)
         else:
             await self._run.until_interrupted(run_cases())

@@ -1,4 +1,4 @@
-"""labels.jsonl: a person's verdicts on exact outputs, one on each line."""
+"""labels.jsonl: a person's verdicts on exact outputs and on pairs of them, one on each line."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import StrictBool, ValidationError, field_validator
 
@@ -95,7 +95,7 @@ class Label(AttemptResult, _Verdict):
     @property
     def seen(self) -> dict[str, Any]:
         """What the labeller saw of the attempt."""
-        return self.model_dump(mode="json", include=_SEEN, exclude_defaults=True)
+        return seen_of(self)
 
     @cached_property
     def key(self) -> str:
@@ -129,6 +129,54 @@ class Label(AttemptResult, _Verdict):
         return json.dumps({"format": self.format} | fields, ensure_ascii=False)
 
 
+class PairDraw(Draw):
+    """The random sample that a pair was labelled in. Its `run` is a digest of the two runs' ids."""
+
+    size: int
+    """How many labels were planned."""
+    judges: str
+    """A digest of the judges that it checks."""
+
+
+class PairLabel(Record):
+    """Which of two outputs is better, with all that the labeller saw. It names no variant."""
+
+    format: Literal[1] = 1
+    kind: Literal["pair"] = "pair"
+    evaluation: str
+    case: str
+    question: str
+    rubric: str
+    """A digest of what the judges were asked."""
+    label: Literal["first", "second", "tie"]
+    reason: str = ""
+    sample: PairDraw
+    input: Any
+    expected_output: Any
+    references: dict[str, Any]
+    first: dict[str, Any]
+    second: dict[str, Any]
+
+    @field_validator("reason")
+    @classmethod
+    def _without_secrets(cls, reason: str) -> str:
+        return reason and _redactor()(reason)
+
+    @cached_property
+    def key(self) -> str:
+        """The same for two labels of one question, case and two exact outputs, in either order."""
+        case = [self.case, self.input, self.expected_output, self.references]
+        outputs = sorted(map(digest, (self.first, self.second)))
+        return digest([self.evaluation, self.question, self.rubric, case, outputs])
+
+    def line(self) -> str:
+        return json.dumps(self.model_dump(mode="json"), ensure_ascii=False)
+
+
+def seen_of(attempt: AttemptResult) -> dict[str, Any]:
+    return attempt.model_dump(mode="json", include=_SEEN, exclude_defaults=True)
+
+
 def references_of(case: CaseResult) -> dict[str, Any]:
     """What the labelling page shows of a case besides its input and expected output."""
     return case.model_dump(mode="json", include=set(_REFERENCES), exclude_defaults=True)
@@ -150,6 +198,15 @@ def with_references(labels: Sequence[Label], results: Results) -> list[Label]:
     ]
 
 
+SomeLabel = TypeVar("SomeLabel", Label, PairLabel)
+
+
+def _is_pair(line: str) -> bool:
+    with suppress(ValueError, AttributeError, RecursionError):  # reading it as a label says why
+        return bool(json.loads(line).get("kind") == "pair")
+    return False
+
+
 @dataclass(frozen=True)
 class LabelFile:
     location: Location
@@ -164,8 +221,14 @@ class LabelFile:
         """An evaluation's labels, oldest first. Of two for the same output, the later counts."""
         if required and self._text() is None:
             raise ConfigError(f"There is no labels file {self.location}. See `evalflow label`.")
-        labels = (label for _, label in self._lines() if label.evaluation in (evaluation, None))
-        return list({label.key: label for label in labels}.values())
+        return self._latest(Label, evaluation)
+
+    def read_pairs(self, evaluation: str) -> list[PairLabel]:
+        return self._latest(PairLabel, evaluation)
+
+    def _latest(self, kind: type[SomeLabel], evaluation: str) -> list[SomeLabel]:
+        labels = (label for _, label in self._lines() if isinstance(label, kind))
+        return list({x.key: x for x in labels if x.evaluation in (evaluation, None)}.values())
 
     def holds_cases(self) -> bool:
         """Whether it is a case file that only happens to have this name."""
@@ -175,16 +238,16 @@ class LabelFile:
             return False
         return isinstance(first, dict) and first.keys().isdisjoint({"format", "scorer"})
 
-    def add(self, label: Label) -> None:
+    def add(self, label: Label | PairLabel) -> None:
         with self._editing(label) as lines:
             lines.append(label.line())
 
-    def remove(self, label: Label) -> None:
+    def remove(self, label: Label | PairLabel) -> None:
         with self._editing(label):
             pass
 
     @contextmanager
-    def _editing(self, without: Label) -> Iterator[list[str]]:
+    def _editing(self, without: Label | PairLabel) -> Iterator[list[str]]:
         """Yield the lines that are about other outputs, and then save that list in one step."""
         from filelock import FileLock  # slow to import
 
@@ -202,15 +265,15 @@ class LabelFile:
         except (OSError, UnicodeError) as error:
             raise ConfigError(f"Cannot read {self.location}: {error}") from None
 
-    def _lines(self) -> Iterator[tuple[str, Label]]:
+    def _lines(self) -> Iterator[tuple[str, Label | PairLabel]]:
         # Not `splitlines`, which also splits at characters that JSON leaves in a text.
         for number, line in enumerate((self._text() or "").split("\n"), 1):
             if line.strip():
                 yield line.removesuffix("\r"), self._parse(line, number)
 
-    def _parse(self, line: str, number: int) -> Label:
+    def _parse(self, line: str, number: int) -> Label | PairLabel:
         try:
-            return Label.model_validate_json(line)
+            return (PairLabel if _is_pair(line) else Label).model_validate_json(line)
         except ValidationError as error:
             if any(fault["loc"] == ("format",) for fault in error.errors()):
                 why = "it was written by a newer evalflow"
@@ -219,3 +282,8 @@ class LabelFile:
             else:
                 why = f"it is not a label: {explain_invalid(error).rstrip('.')}"
         raise ConfigError(f"Cannot read line {number:,} of {self.location}: {why}.")
+
+
+def read_pair_labels(path: str, evaluation: str) -> list[PairLabel]:
+    file = LabelFile.at(path)
+    return [] if path == DEFAULT_LABELS and file.holds_cases() else file.read_pairs(evaluation)

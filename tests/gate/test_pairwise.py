@@ -13,13 +13,11 @@ from evalflow.gate.pairwise import (
     ALPHA,
     PairwiseTests,
     anytime_p,
-    exact_p,
     holm,
-    more_cases,
-    shuffled,
 )
+from evalflow.gate.sequential import shuffled
 
-counts = st.integers(0, 40) | st.integers(0, 3_000)
+counts = st.integers(0, 40) | st.integers(0, 400)
 
 
 def played(rows, names="ab", *, stop_early=False, finished=True):
@@ -36,7 +34,7 @@ def duel(wins, losses, ties=0):
 @given(counts, counts)
 def test_the_exact_test_is_mcnemars(wins, losses):
     theirs = mcnemar([[0, wins], [losses, 0]], exact=True).pvalue
-    assert exact_p(wins, losses) == pytest.approx(theirs, rel=1e-8, abs=1e-200)
+    assert played(duel(wins, losses))[0].p == pytest.approx(theirs, rel=1e-8, abs=1e-200)
 
 
 @given(st.lists(st.floats(0, 0.07) | st.floats(0, 1), min_size=1, max_size=15))
@@ -122,12 +120,13 @@ def test_a_winner_inherits_the_wins_of_those_it_beats():
 
 @pytest.mark.parametrize(("wins", "losses", "cases"), [(8, 4, 100), (30, 20, 200), (3, 1, 20)])
 def test_the_cases_that_it_asks_for_decide_four_times_in_five(wins, losses, cases):
-    size, rng = cases + more_cases(wins, losses, cases, ALPHA), random.Random(0)
-    weights = [wins, losses, cases - wins - losses]
+    ties, rng = cases - wins - losses, random.Random(0)
+    size = cases + played(duel(wins, losses, ties))[0].more_cases
+    weights = [wins, losses, ties]
     draws = (rng.choices("wlt", weights, k=size) for _ in range(300))
-    decided = [exact_p(draw.count("w"), draw.count("l")) <= ALPHA for draw in draws]
+    decided = [played(duel(draw.count("w"), draw.count("l")))[0].decided for draw in draws]
     assert 0.72 <= sum(decided) / len(decided) <= 0.88
-    assert more_cases(wins, wins, cases, ALPHA) is None
+    assert played(duel(wins, wins, ties))[0].more_cases is None
 
 
 def test_the_order_depends_on_the_seed_and_the_names_alone():

@@ -123,8 +123,8 @@ class Runner:
     def plan(self, evaluation, command=None, **settings):
         return make_plan(evaluation, settings, command=command)
 
-    def compare(self, evaluation, variants, stop_early=None, **settings):
-        plan = plan_comparison(evaluation, variants, settings, stop_early)
+    def compare(self, evaluation, variants, stop_early=None, by=None, labels=None, **settings):
+        plan = plan_comparison(evaluation, variants, settings, stop_early, by=by, labels=labels)
         return self.execute_study(VariantRuns(plan))
 
     def execute_study(self, study):

@@ -193,6 +193,8 @@ _ALSO_GRADED = {
     "that only the user saw.",
     "streamed": "`attempt.streamed` is all the text that the application sent, and `output` only "
     "its last piece. Grade all of it.",
+    "first": "This attempt has two outputs for the same input, `attempt.first` and "
+    "`attempt.second`, and you compare them. Their order means nothing.",
 }
 
 _TEXT = {"type": "string"}

@@ -1,28 +1,35 @@
 """The plan of a comparison: a plan for each variant, all on the same cases. And its folder."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any, Literal, Self
 
+from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError
 from evalflow.core.names import safe_name
 from evalflow.core.origin import program
-from evalflow.core.record import Record
+from evalflow.core.record import Record, optional
+from evalflow.core.score import Score
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import count, encodable, preview, shorten
+from evalflow.judges.prefer import PREFERENCE, Preference
 from evalflow.reports.text import dollars
 from evalflow.run.build import make_plan
 from evalflow.run.cases import read_rows
-from evalflow.run.estimate import DryRun, estimate
+from evalflow.run.estimate import DryRun, Workload, estimate
 from evalflow.run.loader import load_evaluation, load_module, users_code
 from evalflow.run.plan import Plan
 from evalflow.run.resume import restore_settings
+from evalflow.scorers import matches
+from evalflow.scorers.base import Check
 from evalflow.settings import LONGEST_NAME, EvaluationArguments, Given, Settings, changed
+from evalflow.store.labels import DEFAULT_LABELS, LabelFile, PairLabel, read_pair_labels
 from evalflow.store.location import Location
 from evalflow.store.runs import Results, read_record
+from evalflow.studies.compare.criteria import ByPreference, Criterion, for_plan
 from evalflow.subjects import adapt
 
 MOST_VARIANTS = 64
@@ -40,6 +47,9 @@ class ComparisonManifest(Record):
     """By variant, the id of its run."""
     stop_early: bool
     seed: int
+    by: str | None = optional()
+    """As it was written, or a preference's question."""
+    by_preference: bool = optional(False)
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,10 @@ class Comparisons:
 class ComparisonPlan:
     name: str
     variants: Mapping[str, Plan]
+    by: str | Preference | None
+    criterion: Criterion
+    labels: Sequence[PairLabel]
+    labels_file: str
     stop_early: bool
     seed: int
     copies: Mapping[str, Location]
@@ -94,18 +108,28 @@ class ComparisonPlan:
 
     def dry_run(self) -> DryRun:
         work = {name: estimate(each) for name, each in self.variants.items()}
+        preferences = self._preferences()
         calls = count(sum(each.subject_calls for each in work.values()), "subject call")
-        requests = sum(each.judge_requests for each in work.values())
-        costs = [each.judge_cost for each in work.values() if each.judge_cost is not None]
+        judging = [*work.values(), *preferences]
+        requests = sum(each.judge_requests for each in judging)
+        costs = [each.judge_cost for each in judging if each.judge_cost is not None]
         lines = [
             f"{self.name} is ready: {len(work)} variants, {count(len(self.first.cases), 'case')}.",
             f"A comparison would make up to {calls} and {count(requests, 'judge request')}.",
         ]
-        if requests and len(costs) == len(work):
+        if requests and len(costs) == len(judging):
             lines.append(f"Judging would cost about {dollars(sum(costs))}.")
         lines += dict.fromkeys(w.omissions_in_words() for w in work.values() if w.not_estimated)
         facts = {"variants": {name: each.model_dump() for name, each in work.items()}}
-        return DryRun(self.name, facts, [*lines, *self.warnings, *self.first.warnings])
+        totals = {"preference_requests": sum(each.judge_requests for each in preferences)}
+        return DryRun(self.name, facts | totals, [*lines, *self.warnings, *self.first.warnings])
+
+    def _preferences(self) -> list[Workload]:
+        """The judge's work for each pair of variants in each order."""
+        if not isinstance(self.criterion, ByPreference):
+            return []
+        one_order = estimate(replace(self.first, scorers=[self.criterion.scorer], resume=None))
+        return [one_order] * math.perm(len(self.variants), 2)
 
 
 @dataclass(frozen=True)
@@ -138,6 +162,11 @@ class VariantsOrigin:
             )
         found = getattr(module, name)
         return users_code(f"Calling {place}:{name}", found) if callable(found) else found
+
+    def by(self, written: str | None) -> str | Preference | None:
+        """What `--by` stands for: it may name a variable. By default, the variable `by`."""
+        found = getattr(load_module(self.target)[0], written or "by", None)
+        return found if isinstance(found, Preference if written else Preference | str) else written
 
     def load(self, position: int) -> EvaluationArguments:
         """The evaluation with one variant as its subject."""
@@ -199,28 +228,43 @@ def plan_comparison(
     given: Given,
     stop_early: bool | None,
     origin: VariantsOrigin | None = None,
+    *,
+    by: object = None,
+    labels: object = None,
 ) -> ComparisonPlan:
     """Check and plan a run for each variant. `stop_early` is `None` if it was not given."""
     if not isinstance(evaluation, EvaluationArguments):
         raise ConfigError(f"Variants are compared on an Evaluation, not on {preview(evaluation)}.")
+    if not isinstance(by, str | Preference | None):
+        raise ConfigError(
+            f"by must be the name of a scorer or a metric, or prefer(...), not {preview(by)}."
+        )
     subjects, redact = _subjects(variants)
     origin = origin or VariantsOrigin.of(evaluation, variants)
     settings = Settings.of(evaluation, given)
+    name, results = settings.name, Results(Location.of(settings.results_dir))
+    earlier = Comparisons(results).find(name, which) if (which := settings.run_to_resume) else None
+    by = _restored_by(by, earlier, stop_early) if earlier else by
     # Data may come from a function, and every variant has to get the same cases from it.
     base = changed(evaluation, subject=next(iter(subjects.values())))
-    base.data = read_rows(Settings.of(base, given))
+    base.data = rows = read_rows(Settings.of(base, given))
+    if by is not None and base.scorers is None:
+        base.scorers = _default_scorers(rows)
     shared: Given = {**given, "resume": None}
-    command = origin.command if origin else None
+    labels_file = DEFAULT_LABELS if labels is None else str(LabelFile.at(labels).location)
+    command = _command(origin, evaluation, by, labels_file)
     loaders = [partial(origin.load, at) if origin else None for at in range(len(subjects))]
-    checked = make_plan(base, shared, history=False, load=loaders[0], command=command)
-    name, results = checked.name, checked.results
+    plan_first = partial(make_plan, _with_preference(base, by), history=False, load=loaders[0])
+    checked = plan_first(shared, command=command)
 
     warnings = []
-    earlier = Comparisons(results).find(name, which) if (which := settings.run_to_resume) else None
     if earlier:
         shared, stop_early = _restored(shared, stop_early, earlier, results)
     elif settings.resume:
         warnings.append("There was no comparison to resume, so this one started afresh.")
+    # The same judge objects for all, so that the variants share each judge's limits.
+    common = plan_first(shared) if earlier else checked
+    scorers = [each for each in common.scorers if each.scorer is not by]
     plans: dict[str, Plan] = {}
     for (variant, subject), load in zip(subjects.items(), loaders, strict=True):
         full_name = f"{shorten(name, LONGEST_NAME - len(variant) - 3)} · {variant}"
@@ -229,23 +273,79 @@ def plan_comparison(
         plan = make_plan(
             changed(base, subject=subject, name=full_name), own, history=False, load=load
         )
-        # The same judge objects, so that the variants share each judge's limits.
-        scorers = next(iter(plans.values()), plan).scorers
-        plans[variant] = replace(plan, scorers=scorers, command=checked.command)
+        secrets = [*adapt(subject).secrets, *(x for judge in common.judges for x in judge.secrets)]
+        plans[variant] = replace(
+            plan, scorers=scorers, command=checked.command, redact=Redactor(secrets)
+        )
     if len({tuple(each.case.name for each in plan.cases) for plan in plans.values()}) > 1:
         raise ConfigError("A case's name holds a secret of one variant. Give it another name.")
-    judges = next(iter(plans.values())).judges
-    if stop_early and any(judge.uses_batches for judge in judges):
+    criterion = _criterion(by, common)
+    if stop_early and not criterion.can_stop_early:
+        raise ConfigError(f"The metric {by!r} needs every case, so it cannot go with stop_early.")
+    if stop_early and any(judge.uses_batches for judge in common.judges):
         raise ConfigError("stop_early needs each score as it comes, so it cannot go with a batch.")
     return ComparisonPlan(
         name=name,
         variants=plans,
+        by=by,
+        criterion=criterion,
+        labels=read_pair_labels(labels_file, name) if common.judges else [],
+        labels_file=labels_file,
         stop_early=bool(stop_early),
         seed=shared.get("seed") or 0,
         copies=checked.copies,
         redact=redact,
         warnings=warnings,
     )
+
+
+def _default_scorers(cases: Sequence[Case]) -> dict[str, Any] | None:
+    """With no expected output for `matches()`, a case passes if the variant answers."""
+    answered = Check("answered", (), lambda _: Score(passed=True))
+    return None if any(each.has("expected_output") for each in cases) else {"answered": answered}
+
+
+def _with_preference(evaluation: EvaluationArguments, by: object) -> EvaluationArguments:
+    """A preference as the last scorer, so that it gets its judge and its checks as they do."""
+    scorers = evaluation.scorers or {"matches": matches()}
+    if not isinstance(by, Preference):
+        return evaluation
+    if PREFERENCE in scorers:
+        raise ConfigError(f"With by=prefer(...), no scorer can be named {PREFERENCE!r}.")
+    return changed(evaluation, scorers={**scorers, PREFERENCE: by})
+
+
+def _criterion(by: str | Preference | None, plan: Plan) -> Criterion:
+    if not isinstance(by, Preference):
+        return Criterion() if by is None else for_plan(by, plan)
+    if plan.scorers[-1].judge is None:
+        raise ConfigError("prefer needs a judge, so it cannot go with --judge none.")
+    return ByPreference(plan.scorers[-1])
+
+
+def _command(
+    origin: VariantsOrigin | None, evaluation: EvaluationArguments, by: object, labels: str
+) -> list[str] | None:
+    """`None` if the shell cannot name the variants, or the preference."""
+    written = evaluation.origin.variable(by) if isinstance(by, Preference) else by
+    if origin is None or (by is not None and written is None):
+        return None
+    flags = [f"--by={written}"] if written else []
+    return [*origin.command, *flags, *(["--labels", labels] if labels != DEFAULT_LABELS else [])]
+
+
+def _restored_by(
+    by: str | Preference | None, earlier: ComparisonManifest, stop_early: bool | None
+) -> str | Preference | None:
+    if by is None and earlier.by_preference:
+        raise ConfigError(f"This comparison began with by=prefer({earlier.by!r}). Give it again.")
+    written = by.text if isinstance(by, Preference) else by
+    if earlier.stop_early and stop_early is not False and written not in (None, earlier.by):
+        raise ConfigError(
+            f"This comparison stopped variants by {earlier.by or 'pass rate'!r}. To decide it by "
+            "something else, add --no-stop-early."
+        )
+    return earlier.by if by is None else by
 
 
 def _subjects(variants: object) -> tuple[dict[str, Any], Redactor]:

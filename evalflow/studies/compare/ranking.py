@@ -1,12 +1,13 @@
 """Ranks variants from the reports of their runs on the same cases."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import combinations, product
+from itertools import chain, combinations, product
 from statistics import fmean
 from typing import Any, Literal
 
+from evalflow.core.attempt import AttemptResult
 from evalflow.core.errors import ConfigError
 from evalflow.core.experiment import Fingerprints
 from evalflow.core.fingerprint import differs
@@ -17,7 +18,9 @@ from evalflow.core.values import count
 from evalflow.gate.difference import expense
 from evalflow.gate.measures import percentile
 from evalflow.gate.pairwise import (
+    WORST,
     Pair,
+    PairOutcome,
     PairwiseTests,
     Result,
     VariantCase,
@@ -26,10 +29,22 @@ from evalflow.gate.pairwise import (
     shows_pass_rule,
     side_by_side,
 )
-from evalflow.gate.statistics import wilson
+from evalflow.gate.statistics import by_group, group_of, share_interval
+from evalflow.reports.text import call
+from evalflow.store.labels import seen_of
+from evalflow.studies.compare.criteria import (
+    By,
+    Criterion,
+    Sides,
+    failures,
+    for_stored_runs,
+    with_judges,
+)
 
 
 class VariantResult(Record):
+    value: float | None = optional()
+    """If the pass rate does not decide: its mean score, its metric, or its win rate."""
     pass_rate: float | None
     """Without the cases that count as `errors`. `None` if there is none."""
     interval: Interval | None
@@ -56,10 +71,16 @@ class VariantResult(Record):
 class Side(Record):
     """What one variant made of a case."""
 
-    status: Literal["pass", "fail", "error"]
+    status: Literal["pass", "fail", "error", "better", "worse"]
+    """If the pass rate does not decide, `better` means that no variant did better on the case."""
+    value: float | None = optional()
     output: Any = None
     reasons: dict[str, str] = optional({})
-    """By scorer, why it missed."""
+    """By scorer, why it missed or got its value."""
+    calls: list[str] | None = optional()
+    """Its tool calls, if the variants' differ."""
+    state: Any = optional()
+    """Its final state, if the variants' differ."""
 
 
 class DifferingCase(Record):
@@ -72,6 +93,7 @@ class DifferingCase(Record):
 class Ranking(Record):
     """What the variants' results show."""
 
+    by: By = By()
     best: Name | None
     variants: dict[Name, VariantResult]
     pairs: list[Pair]
@@ -82,12 +104,17 @@ class Ranking(Record):
     warnings: list[str]
     judging: JudgeActivity
     differing: Verbatim[list[DifferingCase]]
+    groups: int | None = optional()
+    """How many groups the cases are in, if any of them share one."""
+    case_groups: dict[Name, Name] = optional({})
+    """The cases of each pair's `outcomes`, in order, with their groups."""
 
 
 class ComparisonRecord(Ranking):
     """The ranking with the facts of their comparison: the content of comparison.json."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+    """Format 1 was always decided by pass rate."""
     name: Name
     started: datetime
     planned_attempts: int
@@ -100,11 +127,14 @@ class ComparisonRecord(Ranking):
     folder: str | None = None
     url: str | None = None
     resume_command: str | None = None
+    label_command: str | None = optional()
+    """If a judge had a part in it: the shell command that checks the judge with labels."""
 
 
 def rank(
     runs: Mapping[str, RunRecord],
-    order: Sequence[str],
+    order: Sequence[Sequence[str]],
+    criterion: Criterion,
     *,
     has_pass_rule: bool,
     stop_early: bool = False,
@@ -112,53 +142,129 @@ def rank(
 ) -> Ranking:
     """Compare the variants' runs, pair by pair.
 
-    `order` has the cases in the order that they ran, and `stopped` says why some did not.
+    `order` has each group's cases in the order that they ran, and `stopped` says why some did not.
     """
     variant_cases = {
         name: VariantCase.all_of(run, has_pass_rule=has_pass_rule) for name, run in runs.items()
     }
-    results: dict[str, dict[str, Result]] = {name: {} for name in runs}
-    escaped: Counter[tuple[str, str]] = Counter()
-    for case in order:
-        sides = {name: each[case] for name, each in variant_cases.items() if case in each}
-        escaped.update(escapes(sides).items())
-        for name, result in side_by_side(sides).items():
-            results[name][case] = result
-    tests, finished = PairwiseTests(list(runs), stop_early=stop_early), True
-    for case in order:
-        if all(case in variant_cases[name] for name in tests.running):
-            tests.add(side_by_side({name: variant_cases[name][case] for name in tests.running}))
+    problems, by = criterion.read(runs), with_judges(criterion, runs.values())
+    every = {case: _sides(variant_cases, case, runs) for case in chain(*order)}
+    passes, results = (
+        _by_variant(every, side_by_side, runs),
+        _by_variant(every, criterion.results, runs),
+    )
+    escaped = Counter(chain(*(escapes(sides).items() for sides in every.values())))
+    tests = PairwiseTests(list(runs), stop_early=stop_early, scale=criterion.scale)
+    counted: dict[str, Sides] = {}
+    for group in order:
+        if not tests.running:
+            break
+        cases = {case: _sides(variant_cases, case, tests.running) for case in group}
+        if all(len(x) == len(tests.running) and criterion.has_all(x) for x in cases.values()):
+            criterion.count(tests, list(cases.values()))
+            counted |= cases
             continue
-        finished = False
+        stopped = stopped or "some cases have no result"
         if stop_early:  # the cases that finished after a gap are not a random draw
             break
-    if not finished:
-        stopped = stopped or "some cases have no result"
-    elif not tests.running:
+    if not tests.running:
         stopped = None
-    pairs = tests.pairs(finished=stopped is None)
-    variants = {name: _variant(name, run, results[name], pairs) for name, run in runs.items()}
-    wins = [pair.winner for pair in pairs]
-    best = next((name for name in runs if wins.count(name) == len(runs) - 1), None)
+    pairs = [criterion.shown(pair, counted) for pair in tests.pairs(finished=stopped is None)]
+    if by.judges:
+        pairs = _with_outcomes(pairs, counted.values(), criterion)
+    values = {} if by.kind == "pass rate" else criterion.values(results)
+    variants = {
+        name: _variant(run, passes[name], values.get(name), beaten_by(name, pairs))
+        for name, run in runs.items()
+    }
     unanswered = any(pair.hidden_by_errors or not pair.cases for pair in pairs if not pair.decided)
+    leader = max(runs, key=lambda name: merit(variants[name], by))
+    groups = {name: group_of(next(iter(sides.values())).case) for name, sides in counted.items()}
     return Ranking(
-        best=best,
+        by=by,
+        best=best_of(runs, pairs),
         variants=variants,
         pairs=pairs,
         exit_code=3 if stopped or unanswered else 0,
         stopped=stopped,
         stop_early=stop_early,
-        warnings=[*_about_errors(runs, results), *_about_skips(escaped)],
-        judging=JudgeActivity(
-            requests=sum(run.judging.requests for run in runs.values()),
-            cached=sum(run.judging.cached for run in runs.values()),
-            usage=total(run.judging.usage for run in runs.values()),
-        ),
-        differing=_differing(runs, results, max(runs, key=lambda n: variants[n].pass_rate or 0)),
+        warnings=[*problems, *_about_errors(runs, passes), *_about_skips(escaped)],
+        judging=judging_of(run.judging for run in runs.values()),
+        differing=_differing(every, results, criterion, leader),
+        groups=number if (number := len(set(groups.values()))) < len(groups) else None,
+        case_groups=groups if by.judges else {},
     )
 
 
-def rank_stored_runs(runs: Mapping[str, RunRecord]) -> Ranking:
+def judging_of(runs: Iterable[JudgeActivity]) -> JudgeActivity:
+    parts = list(runs)
+    return JudgeActivity(
+        requests=sum(each.requests for each in parts),
+        cached=sum(each.cached for each in parts),
+        usage=total(each.usage for each in parts),
+    )
+
+
+def beaten_by(variant: str, pairs: Sequence[Pair]) -> list[str]:
+    return [p.winner for p in pairs if p.winner and p.winner != variant and variant in (p.a, p.b)]
+
+
+def best_of(variants: Collection[str], pairs: Sequence[Pair]) -> str | None:
+    wins = Counter(pair.winner for pair in pairs)
+    return next((name for name in variants if wins[name] == len(variants) - 1), None)
+
+
+def merit(variant: VariantResult, by: By) -> float:
+    """Orders the variants that no test has: higher is better."""
+    figure = variant.pass_rate if by.kind == "pass rate" else variant.value
+    return WORST if figure is None else by.sign * figure
+
+
+def _sides(cases: Mapping[str, Mapping[str, VariantCase]], case: str, of: Iterable[str]) -> Sides:
+    return {name: cases[name][case] for name in of if case in cases[name]}
+
+
+def _by_variant(
+    cases: Mapping[str, Sides], results: Callable[[Sides], Mapping[str, Result]], of: Iterable[str]
+) -> dict[str, dict[str, Result]]:
+    found: dict[str, dict[str, Result]] = {name: {} for name in of}
+    for case, sides in cases.items():
+        for name, result in results(sides).items() if sides else ():
+            found[name][case] = result
+    return found
+
+
+def _with_outcomes(
+    pairs: Sequence[Pair], cases: Iterable[Sides], criterion: Criterion
+) -> list[Pair]:
+    """Note how each case went, which is what labels correct."""
+    outcomes: list[list[str]] = [[] for _ in pairs]
+    for sides in cases:
+        results, failed = criterion.results(sides), failures(sides)
+        seen = {name: list(map(seen_of, each.case.attempts)) for name, each in sides.items()}
+        for pair, own in zip(pairs, outcomes, strict=True):
+            a, b = pair.a, pair.b
+            if a not in results or b not in results:
+                own.append(PairOutcome.LEFT_OUT)
+            elif None in (ends := (failed.get(a, 0), failed.get(b, 0))):
+                own.append(PairOutcome.NO_OUTPUT)
+            elif ends[0] != ends[1]:
+                own.append(PairOutcome.CRASHED if a in failed else PairOutcome.OTHER_CRASHED)
+            elif a in failed or seen[a] == seen[b]:
+                own.append(PairOutcome.SAME)
+            else:
+                own.append(_judged(*criterion.paired(a, b, sides, results)))
+    noted = zip(pairs, map("".join, outcomes), strict=True)
+    return [pair.model_copy(update={"outcomes": letters}) for pair, letters in noted]
+
+
+def _judged(a: Result, b: Result) -> PairOutcome:
+    if a is None or b is None:
+        return PairOutcome.JUDGE_ERROR
+    return PairOutcome.WIN if a > b else PairOutcome.LOSS if a < b else PairOutcome.TIE
+
+
+def rank_stored_runs(runs: Mapping[str, RunRecord], by: str | None = None) -> Ranking:
     """Compares runs that were made apart, on the cases that are the same in all of them."""
     _check_scorers(runs)
     known = [run.experiment.fingerprints or Fingerprints() for run in runs.values()]
@@ -193,7 +299,12 @@ def rank_stored_runs(runs: Mapping[str, RunRecord]) -> Ranking:
     # Where a run stopped may depend on its results, as it does with `--fail-fast`.
     stopped = next((f"{name}: {run.stopped}" for name, run in runs.items() if run.stopped), None)
     narrowed = {name: _narrowed(run, set(shared)) for name, run in runs.items()}
-    found = rank(narrowed, shared, has_pass_rule=shows_pass_rule(runs.values()), stopped=stopped)
+    criterion = Criterion() if by is None else for_stored_runs(by, runs.values())
+    # The last run that has groups gives them, since an older one may be from before they were set.
+    grouped = max(reversed(narrowed.values()), key=lambda run: bool(run.groups))
+    order = by_group((group_of(case), case.name) for case in grouped.cases)
+    has_pass_rule = shows_pass_rule(runs.values())
+    found = rank(narrowed, order, criterion, has_pass_rule=has_pass_rule, stopped=stopped)
     return found.model_copy(update={"warnings": [*warnings, *found.warnings]})
 
 
@@ -234,14 +345,19 @@ def _narrowed(run: RunRecord, names: set[str]) -> RunRecord:
 
 
 def _variant(
-    name: str, run: RunRecord, results: Mapping[str, Result], pairs: Sequence[Pair]
+    run: RunRecord, results: Mapping[str, Result], value: float | None, winners: list[str]
 ) -> VariantResult:
     known = [result for result in results.values() if result is not None]
     errors = len(results) - len(known)
-    at_worst, at_best = wilson(sum(known), len(results)), wilson(sum(known) + errors, len(results))
+    cases = [(group_of(case), results[case.name]) for case in run.cases if case.name in results]
+    at_worst, at_best = (
+        share_interval(by_group((group, hidden if x is None else x) for group, x in cases))
+        for hidden in (0.0, 1.0)
+    )
     attempts = [attempt for case in run.cases for attempt in case.attempts]
     times = [each.seconds for each in attempts if each.error is None and each.seconds is not None]
     return VariantResult(
+        value=value,
         pass_rate=fmean(known) if known else None,
         interval=(at_worst[0], at_best[1]) if at_worst and at_best else None,
         cases=len(results),
@@ -250,7 +366,7 @@ def _variant(
         cost=run.subject_usage.cost if run.subject_usage else None,
         cost_per_attempt=expense(run.cases).cost,
         p95_seconds=percentile(times, 95) if times else None,
-        beaten_by=[p.winner for p in pairs if p.winner and p.winner != name and name in (p.a, p.b)],
+        beaten_by=winners,
         gate="passed" if run.passed else "failed" if run.exit_code == 1 and not errors else None,
         scorers={scorer: _share_passing(run.cases, scorer) for scorer in run.scorers},
         metrics=run.metrics,
@@ -277,7 +393,7 @@ def _about_errors(
 ) -> Iterator[str]:
     for name, run in runs.items():
         if cases := [case for case in run.cases if results[name].get(case.name, True) is None]:
-            why = next(iter(_side(cases[0], None).reasons.values()), "pass_rule failed")
+            why = next(iter(_explained(cases[0], None)[1].values()), "pass_rule failed")
             yield (
                 f"{name} had an error on {count(len(cases), 'case')}, which its pass rate leaves "
                 f"out. The first: {why}"
@@ -299,34 +415,64 @@ def _about_skips(escaped: Counter[tuple[str, str]]) -> Iterator[str]:
 
 
 def _differing(
-    runs: Mapping[str, RunRecord], results: Mapping[str, Mapping[str, Result]], leader: str
+    cases: Mapping[str, Sides],
+    results: Mapping[str, Mapping[str, Result]],
+    criterion: Criterion,
+    leader: str,
 ) -> list[DifferingCase]:
-    """The cases on which variants disagree. Those that the leader fails come first."""
-    by_case: dict[str, dict[str, CaseResult]] = {}
-    for name, run in runs.items():
-        for case in run.cases:
-            if case.name in results[name]:
-                by_case.setdefault(case.name, {})[name] = case
-    found = [
-        DifferingCase(
-            name=case,
-            input=next(iter(sides.values())).input,
-            expected_output=next(iter(sides.values())).expected_output,
-            variants={name: _side(each, results[name][case]) for name, each in sides.items()},
+    """The cases on which variants disagree. Those on which the leader is behind come first."""
+    found, behind = [], set()
+    for case, sides in cases.items():
+        own = {name: results[name][case] for name in sides if case in results[name]}
+        if len(known := {each for each in own.values() if each is not None}) < 2:
+            continue
+        if own.get(leader) not in (None, max(known)):
+            behind.add(case)
+        first = next(iter(sides.values())).case
+        found.append(
+            DifferingCase(
+                name=case,
+                input=first.input,
+                expected_output=first.expected_output,
+                variants=_without_same(
+                    {name: _side(name, sides, own[name], max(known), criterion) for name in own}
+                ),
+            )
         )
-        for case, sides in by_case.items()
-        if {True, False} <= {results[name][case] for name in sides}
-    ]
-    return sorted(found, key=lambda case: results[leader].get(case.name) is not False)
+    return sorted(found, key=lambda case: case.name not in behind)
 
 
-def _side(case: CaseResult, result: Result) -> Side:
-    """Of several attempts, the one that explains the result."""
-    attempt, reasons = case.attempts[0], {}
+def _side(name: str, sides: Sides, result: Result, best: float, criterion: Criterion) -> Side:
+    by, value = criterion.by, None
+    attempt, reasons = _explained(sides[name].case, result if result != WORST else False)
+    status: Any = "error" if result is None else "pass" if result else "fail"
+    if by.kind != "pass rate" and result is not None:
+        status = "better" if result == best else "worse"
+        if result != WORST:
+            attempt, reasons = sides[name].case.attempts[0], criterion.reasons(name, sides)
+            value = None if by.kind == "preference" else by.sign * result + 0.0
+    calls = [call(step) for step in attempt.steps or () if step.kind == "tool"]
+    return Side(
+        status=status,
+        value=value,
+        output=attempt.output,
+        reasons=reasons,
+        calls=None if attempt.steps is None else calls,
+        state=attempt.state,
+    )
+
+
+def _explained(case: CaseResult, result: Result) -> tuple[AttemptResult, dict[str, str]]:
+    """Of several attempts, the one that explains a miss or an error, with its scorers' reasons."""
     kinds = [("error",)] if result is None else [("fail", "unsure"), ("error",), ("skip",)]
     for wanted, each in product([] if result else kinds, case.attempts):
         if reasons := {n: s.explanation for n, s in each.scores.items() if s.status in wanted}:
-            attempt = each
-            break
-    status = "error" if result is None else "pass" if result else "fail"
-    return Side(status=status, output=attempt.output, reasons=reasons)
+            return each, reasons
+    return case.attempts[0], {}
+
+
+def _without_same(sides: dict[str, Side]) -> dict[str, Side]:
+    first, *others = sides.values()
+    parts = ("calls", "state")
+    same = {x: None for x in parts if all(getattr(o, x) == getattr(first, x) for o in others)}
+    return {name: side.model_copy(update=same) for name, side in sides.items()}

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 from typing import TextIO
+from urllib.parse import quote
 
+from evalflow.core.report import MetricResult
 from evalflow.core.values import count
 from evalflow.gate.pairwise import Pair
 from evalflow.reports.document import (
@@ -37,26 +39,46 @@ from evalflow.reports.text import (
     percent,
     percent_range,
 )
+from evalflow.studies.compare.criteria import By
 from evalflow.studies.compare.plot import plot
-from evalflow.studies.compare.ranking import ComparisonRecord, DifferingCase, VariantResult
+from evalflow.studies.compare.ranking import (
+    ComparisonRecord,
+    DifferingCase,
+    Side,
+    VariantResult,
+    merit,
+)
 
 _MOST_COLUMNS = 12
 _SHORT_NAME = 14
 _PAIRS_IN_TERMINAL, _CASES_IN_TERMINAL = 15, 10
-# With the caps in the template, this keeps the page under 10 MB.
-_OUTPUTS_IN_HTML = 400
+# Characters of all the outputs, and of one. With the template's caps, a page is under 10 MB.
+_ROOM_IN_HTML, _LEAST_ROOM, _MOST_ROOM = 600_000, 400, 6_000
+_TONES: dict[str, Tone] = {
+    "pass": "pass",
+    "fail": "fail",
+    "error": "error",
+    "better": "pass",
+    "worse": "fail",
+}
 
 
 class Comparison(ComparisonRecord):
     """What `compare_variants` found. Its attributes are the keys of comparison.json.
 
     Attributes:
+        by: What decided: its `kind` and `name`, and whether `lower_is_better`.
         best: The variant that has beaten every other, or `None`.
         variants: By name, each one's `pass_rate`, `interval`, `attempts`, `cost`, `p95_seconds`,
-            `beaten_by` and `run_id`, with its `scorers` and `metrics`.
-        pairs: For each `a` and `b`, the `difference` in pass rate, its `interval`, `p`, whether
-            that is `decided`, and else about how many `more_cases` would decide it.
-        differing: The cases that one variant passed and another failed, with their outputs.
+            `beaten_by` and `run_id`, with its `scorers` and `metrics`. With `by`, its `value`.
+        pairs: For each `a` and `b`, the `difference`, its `interval`, `p`, whether that is
+            `decided`, and else about how many `more_cases` would decide it. Also a's `wins`,
+            `losses`, `ties` and `win_rate`; for preferences `order_flips` and `longer_won`; and
+            the win rate as `corrected` by labels.
+        differing: The cases on which one variant did better than another, with their outputs.
+        groups: How many groups the cases are in, if any of them share one.
+        case_groups: If a judge had a part in it: the cases that labels can be about.
+        label_command: Then also the shell command that checks the judge with labels.
         exit_code: 0, or 3 if it stopped or if errors leave a pair open.
         stop_early: Whether beaten variants were stopped.
         warnings: What a reader should know before believing it.
@@ -115,7 +137,7 @@ def comparison_document(comparison: ComparisonRecord, form: Form) -> Document:
         tone,
         started=comparison.started,
         seconds=comparison.seconds,
-        lead=[" ".join(_conclusion(comparison))],
+        lead=[" ".join(_conclusion(comparison)), *layout.about_the_judge()],
         warnings=comparison.warnings,
         sections=[layout.variant_table(), layout.chart(), layout.pairs(), layout.differing_cases()],
         facts=list(layout.facts()),
@@ -127,17 +149,21 @@ def comparison_document(comparison: ComparisonRecord, form: Form) -> Document:
     )
 
 
-def _ranked(comparison: ComparisonRecord) -> dict[str, VariantResult]:
+def ranked(comparison: ComparisonRecord) -> dict[str, VariantResult]:
     """The variants, best first."""
 
     def rank(item: tuple[str, VariantResult]) -> tuple[int, float]:
-        return len(item[1].beaten_by), -(item[1].pass_rate or 0)
+        return len(item[1].beaten_by), -merit(item[1], comparison.by)
 
     return dict(sorted(comparison.variants.items(), key=rank))
 
 
 def _conclusion(comparison: ComparisonRecord) -> Iterator[str]:
-    variants = _ranked(comparison)
+    variants, by = ranked(comparison), comparison.by
+    if by.kind == "preference":
+        yield f"By the question {line(by.name)!r}:"
+    elif by.kind != "pass rate":
+        yield f"By {label(by.name)}, where {'lower' if by.lower_is_better else 'higher'} is better:"
     if comparison.stopped:
         yield f"It stopped before the end: {line(comparison.stopped).rstrip('.')}."
     unbeaten = [who for who, each in variants.items() if not each.beaten_by]
@@ -162,7 +188,7 @@ class _Layout:
 
     def __init__(self, comparison: ComparisonRecord, form: Form) -> None:
         self.comparison, self.form = comparison, form
-        self.variants = _ranked(comparison)
+        self.variants = ranked(comparison)
         self.numbers = {who: number for number, who in enumerate(self.variants, 1)}
 
     def verdict(self) -> tuple[Text, Tone]:
@@ -176,6 +202,17 @@ class _Layout:
             "Best: ",
             name(best),
         ], "good"
+
+    def about_the_judge(self) -> Iterator[Text]:
+        """Whose word each pair rests on, and how to check a judge's."""
+        comparison, pairs = self.comparison, self.comparison.pairs
+        for pair in (_leader_first(each, comparison.by) for each in pairs if each.corrected):
+            yield corrected_in_words(pair)
+        if comparison.by.judges and not all(pair.corrected for pair in pairs):
+            which = "the other pairs" if any(pair.corrected for pair in pairs) else "this"
+            said = f"A judge decided {which}, and a judge may favour one variant."
+            check = comparison.label_command
+            yield [said, " Check it with labels: ", Span(check, "command")] if check else said
 
     def variant_table(self) -> Section:
         def variant(who: str) -> Text:
@@ -203,9 +240,14 @@ class _Layout:
             scorers = []
         uneven = len({each.cases for each in variants}) > 1
         errors = any(each.errors for each in variants)
+        by, passes = self.comparison.by, self._shows_pass_rate
+        title = "win rate" if by.kind == "preference" else name(by.name, 24)
+        scorers = [each for each in scorers if each != by.name and passes]
+        metrics = [each for each in metrics if each != by.name]
         columns: list[Column[str]] = [
-            Column("pass rate", lambda who: _share(of[who].pass_rate)),
-            Column("95% interval", lambda who: percent_range(of[who].interval)),
+            Column(title, lambda who: self._amount(of[who].value)),
+            Column("pass rate", lambda who: _share(of[who].pass_rate), shown=passes),
+            Column("95% interval", lambda who: percent_range(of[who].interval), shown=passes),
             Column("cases", lambda who: f"{of[who].cases:,}", shown=uneven),
             Column("errors", lambda who: f"{of[who].errors:,}", shown=errors),
             *(Column(name(s, 24), partial(self._scorer, s)) for s in scorers[:_MOST_COLUMNS]),
@@ -225,6 +267,25 @@ class _Layout:
         }
         return [each for (_, *cells), each in by_content.items() if set(cells) != {"-"}]
 
+    @property
+    def _shows_pass_rate(self) -> bool:
+        """Not if something else decides and every case passes, as when the scorers only measure."""
+        rates = {each.pass_rate for each in self.variants.values()}
+        return self.comparison.by.kind == "pass rate" or rates != {1}
+
+    def _amount(self, number: float | None) -> str:
+        by = self.comparison.by
+        return (
+            _share(number)
+            if by.kind == "preference"
+            else amount(MetricResult(unit=by.unit), number)
+        )
+
+    def _change(self, difference: float | None) -> str:
+        if self.comparison.by.kind == "pass rate" or not difference:
+            return _points(difference)
+        return "+-"[difference < 0] + self._amount(abs(difference))
+
     def _scorer(self, scorer: str, who: str) -> str:
         return _share(self.variants[who].scorers.get(scorer))
 
@@ -233,7 +294,7 @@ class _Layout:
         return amount(result, result.value) + "*" * bool(result.errors) if result else "-"
 
     def chart(self) -> Section:
-        drawn = plot(self.variants) if self.form == "html" else None
+        drawn = plot(self.variants) if self.form == "html" and self._shows_pass_rate else None
         if drawn is None:
             return Section("", [])
         title = f"Pass rate against {drawn.across}" if drawn.across else "Pass rate"
@@ -242,25 +303,43 @@ class _Layout:
 
     def pairs(self) -> Section:
         """The leaders' pairs come first."""
-        pairs = [_leader_first(pair) for pair in self.comparison.pairs]
+        by, groups = self.comparison.by, self.comparison.groups
+        pairs = [_leader_first(pair, by) for pair in self.comparison.pairs]
         pairs.sort(key=lambda pair: sorted([self.numbers[pair.a], self.numbers[pair.b]]))
         columns: list[Column[Pair]] = [
             Column("ahead", lambda pair: self._mention(pair.a), left=True),
             Column("behind", lambda pair: self._mention(pair.b), left=True),
-            Column("points", lambda pair: _points(pair.difference)),
-            Column("interval", lambda pair: " to ".join(map(_points, pair.interval or ())) or "-"),
-            Column("cases won", lambda pair: f"{pair.wins:,} to {pair.losses:,}"),
+            *(_PREFERENCES if by.kind == "preference" else self._differences()),
+            Column("by labels", _corrected, shown=any(pair.corrected for pair in pairs)),
             Column("p", lambda pair: "<0.001" if pair.p < 0.001 else f"{pair.p:.2g}"),
             Column("result", self._result, left=True),
         ]
-        note = "The chance that any pair is decided wrongly is at most 5%."
+        units = f"the {groups:,} groups of cases" if groups else "the cases"
+        note = (
+            f"The chance that any pair is decided wrongly is at most 5%, if {units} are a random "
+            "sample" + (" and the judge is fair." if self._trusts_judge else ".")
+        )
         if any(each.errors for v in self.variants.values() for each in v.metrics.values()):
             note += " A metric with * counts each error as the worst result."
         most = _PAIRS_IN_TERMINAL if self.form == "terminal" else len(pairs)
         blocks = Table(pairs, columns, most, "with --json"), Paragraph(soft(note))
         return Section("Pairs", blocks, note=f"{len(pairs):,}", evident=True, anchor="pairs")
 
+    @property
+    def _trusts_judge(self) -> bool:
+        return any(pair.outcomes and not pair.corrected for pair in self.comparison.pairs)
+
+    def _differences(self) -> list[Column[Pair]]:
+        title = "points" if self.comparison.by.kind == "pass rate" else "difference"
+        return [
+            Column(title, lambda pair: self._change(pair.difference)),
+            Column("interval", lambda x: " to ".join(map(self._change, x.interval or ())) or "-"),
+            _CASES_WON,
+        ]
+
     def _result(self, pair: Pair) -> Text:
+        if pair.corrected:
+            return Span("decided by labels", tone="good") if pair.decided else "open by labels"
         if pair.decided:
             return Span(
                 "decided, through a third variant" if pair.inferred else "decided", tone="good"
@@ -279,12 +358,15 @@ class _Layout:
         cases = self.comparison.differing
         title = f"They differ on {count(len(cases), 'case')}"
         if self.form == "html" and cases:
-            cards = Figure("sides", cases, self.numbers, _OUTPUTS_IN_HTML // len(self.variants))
+            outputs = len(cases) * len(self.variants)
+            room = max(_LEAST_ROOM, min(_MOST_ROOM, _ROOM_IN_HTML // outputs))
+            fit = _ROOM_IN_HTML // room // len(self.variants)
+            cards = Figure("sides", cases, self.numbers, fit, room, _TONES, self._amount)
             return Section(title, [cards], anchor="cases", css="")
 
         def status(who: str, case: DifferingCase) -> Text:
             side = case.variants.get(who)
-            return Span(side.status, "status", side.status) if side else soft("-")
+            return self._status(side) if side else soft("-")
 
         side_by_side = list(self.variants)[:_MOST_COLUMNS]
         columns: list[Column[DifferingCase]] = [
@@ -294,6 +376,10 @@ class _Layout:
         most = _CASES_IN_TERMINAL if self.form == "terminal" else None
         rest = "in the HTML and JSON reports, with the outputs"
         return Section(title, [Table(cases, columns, most, rest)])
+
+    def _status(self, side: Side) -> Text:
+        text = side.status if side.value is None else self._amount(side.value)
+        return Span(text, "status", _TONES[side.status])
 
     def facts(self) -> Iterator[Fact]:
         comparison = self.comparison
@@ -307,7 +393,9 @@ class _Layout:
         yield Fact("Judge", judge_work(comparison.judging))
         if self.form == "html":
             for who, each in self.variants.items():
-                yield Fact(f"Run of #{self.numbers[who]}", Span(each.folder, "code"))
+                # Beside comparisons/ID/. A comparison of stored runs may be written anywhere.
+                link = f"../../{quote(each.run_id)}/report.html" if comparison.flow_run_id else None
+                yield Fact(f"Run of #{self.numbers[who]}", Span(each.folder, "code", link=link))
         yield from locations(comparison.folder, "comparison.html", comparison.url)
         if comparison.exit_code:
             yield Fact("Resume", command(comparison.resume_command), key=True)
@@ -321,20 +409,41 @@ class _Layout:
         return name(who) if all_short else f"#{self.numbers[who]}"
 
 
-def _leader_first(pair: Pair) -> Pair:
-    """The pair with the variant that is ahead as `a`, so that no difference is negative."""
-    b_leads = pair.winner == pair.b if pair.decided else (pair.difference or 0) < 0
-    if not b_leads:
-        return pair
-    turned = {
-        "a": pair.b,
-        "b": pair.a,
-        "wins": pair.losses,
-        "losses": pair.wins,
-        "difference": pair.difference and -pair.difference,
-        "interval": pair.interval and (-pair.interval[1], -pair.interval[0]),
-    }
-    return pair.model_copy(update=turned)
+def corrected_in_words(pair: Pair) -> str:
+    assert pair.corrected is not None
+    rate = pair.corrected
+    verdict = f"{label(pair.winner)} is better" if pair.winner else "that decides nothing yet"
+    return (
+        f"By the judge, {label(pair.a)} wins {percent(rate.uncorrected)} against {label(pair.b)}. "
+        f"Corrected by {count(rate.labels, 'label')}: {_corrected(pair)}, so {verdict}."
+    )
+
+
+def _leader_first(pair: Pair, by: By) -> Pair:
+    """The pair with the variant that is ahead as `a`."""
+    lead = pair.corrected.value - 0.5 if pair.corrected else by.sign * (pair.difference or 0)
+    return pair.turned() if (pair.winner == pair.b if pair.decided else lead < 0) else pair
+
+
+def _corrected(pair: Pair) -> str:
+    rate = pair.corrected
+    return f"{percent(rate.value)} ({percent_range(rate.interval)})" if rate else "-"
+
+
+def _win_rate_interval(pair: Pair) -> str:
+    ends = pair.interval
+    return percent_range(ends and ((1 + ends[0]) / 2, (1 + ends[1]) / 2))
+
+
+_CASES_WON = Column[Pair]("cases won", lambda pair: f"{pair.wins:,} to {pair.losses:,}")
+_PREFERENCES: list[Column[Pair]] = [
+    Column("win rate", lambda pair: _share(pair.win_rate)),
+    Column("interval", _win_rate_interval),
+    _CASES_WON,
+    Column("ties", lambda pair: f"{pair.ties:,}"),
+    Column("order flips", lambda pair: f"{pair.order_flips or 0:,}"),
+    Column("longer won", lambda pair: _share(pair.longer_won)),
+]
 
 
 def _share(share: float | None) -> str:

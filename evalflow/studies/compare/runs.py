@@ -1,6 +1,7 @@
 """Carries out a comparison: keeps its variants in step, stops the beaten ones, and reports."""
 
 import asyncio
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
@@ -8,20 +9,27 @@ from typing import Any
 
 from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError, describe
+from evalflow.core.names import new_run_id
+from evalflow.core.origin import program
 from evalflow.core.secrets import Redactor
 from evalflow.engine import execute_study
-from evalflow.gate import Gate, Limits, Reference
-from evalflow.gate.pairwise import PairwiseTests, VariantCase, shuffled, side_by_side
+from evalflow.judges.prefer import Preference
 from evalflow.reports import Report, progress_bar
 from evalflow.run import Job
 from evalflow.run.group import RunGroup
+from evalflow.run.judge_queue import JudgeSlots
 from evalflow.run.loader import check_not_loading
-from evalflow.run.pipeline import Capacity, Scheduler
+from evalflow.run.pipeline import Scheduler
+from evalflow.run.plan import judges_of
 from evalflow.run.session import Session
-from evalflow.run.state import ProgressListener, Run, StopReason
+from evalflow.run.state import ProgressListener, StopReason
 from evalflow.run.work import TaskRunner
-from evalflow.settings import OFFERS, EvaluationArguments, Given, keywords
+from evalflow.settings import OFFERS, EvaluationArguments, Given, Pathish, keywords
+from evalflow.store.labels import DEFAULT_LABELS, read_pair_labels
 from evalflow.store.location import Location
+from evalflow.store.runs import DEFAULT_RESULTS, Results
+from evalflow.studies.compare.criteria import ByPreference
+from evalflow.studies.compare.in_step import VariantsInStep
 from evalflow.studies.compare.plan import (
     MOST_VARIANTS,
     ComparisonManifest,
@@ -29,8 +37,10 @@ from evalflow.studies.compare.plan import (
     Comparisons,
     plan_comparison,
 )
-from evalflow.studies.compare.ranking import rank, rank_stored_runs
+from evalflow.studies.compare.preferences import Preferences
+from evalflow.studies.compare.ranking import judging_of, rank, rank_stored_runs
 from evalflow.studies.compare.report import Comparison, print_comparison
+from evalflow.studies.label.pairs import with_labels
 
 FOR_VARIANTS = [name for name, offer in OFFERS.items() if offer.compare]
 
@@ -39,6 +49,8 @@ def compare_variants(
     evaluation: EvaluationArguments,
     variants: Mapping[str, Any],
     *,
+    by: str | Preference | None = None,
+    labels: Pathish | None = None,
     stop_early: bool | None = None,
     quiet: bool = False,
     **settings: Any,
@@ -51,6 +63,9 @@ def compare_variants(
     Args:
         evaluation: Gives the cases, scorers and limits. Its own subject is not run.
         variants: The subjects by name, 2 to 64 of them. `grid` builds such a dict.
+        by: What decides, in place of the pass rate: the name of a scorer or a metric, or
+            `prefer(...)`. A minus before a name, as in "-words", says that lower is better.
+        labels: The file that `evalflow label` wrote. By default labels.jsonl, if there is one.
         stop_early: Take the cases in a random order, and stop calling a variant once it is
             beaten. Off by default, and on a resume as it was.
         quiet: Print no progress bar and no table.
@@ -69,7 +84,7 @@ def compare_variants(
     """
     check_not_loading()
     given = keywords("compare_variants", settings, FOR_VARIANTS)
-    plan = plan_comparison(evaluation, variants, given, stop_early)
+    plan = plan_comparison(evaluation, variants, given, stop_early, by=by, labels=labels)
     with nullcontext() if quiet else progress_bar() as listener:
         runs = VariantRuns(plan, listener)
         comparison = execute_study(runs)
@@ -81,7 +96,11 @@ def compare_variants(
 
 
 def compare_stored_runs(
-    targets: Sequence[str], find: Callable[[str], Report], given: Given
+    targets: Sequence[str],
+    find: Callable[[str], Report],
+    given: Given,
+    by: str | None = None,
+    labels: str = DEFAULT_LABELS,
 ) -> Comparison:
     """Compare runs that were made apart. `find` reads the report that a target names."""
     if len(targets) > MOST_VARIANTS:
@@ -89,7 +108,7 @@ def compare_stored_runs(
     reports = list(map(find, targets))
     if len(runs := {report.run_id: report for report in reports}) < len(reports):
         raise ConfigError("One run is named twice. Give different runs.")
-    found = rank_stored_runs(runs)
+    found = rank_stored_runs(runs, by)
     comparison = Comparison(
         **dict(found),
         name=", ".join(dict.fromkeys(report.name for report in reports)),
@@ -100,7 +119,27 @@ def compare_stored_runs(
     files = [(kind, Location.of(path)) for kind, path in copies.items() if path]
     for kind, file in files:
         file.check_writable(f"--{kind}-out")
+    if comparison.by.judges:  # it needs a folder, for labels to correct
+        results = Results(Location.of(given.get("results_dir", DEFAULT_RESULTS)))
+        id = new_run_id(comparison.name, comparison.started)
+        folder = Comparisons(results).folder(id)
+        stored = {"id": id, "folder": str(folder), "label_command": _label(id, results, labels)}
+        given_labels = read_pair_labels(labels, comparison.name)
+        comparison = with_labels(comparison.model_copy(update=stored), runs, given_labels)
+        files += _files_in(folder)
     return write_comparison(comparison, files, Redactor())
+
+
+def _files_in(folder: Location) -> list[tuple[str, Location]]:
+    return [(kind, folder / f"comparison.{kind}") for kind in ("json", "html")]
+
+
+def _label(id: str, results: Results, labels: str) -> str:
+    """The command that checks a comparison's judge."""
+    words = [program("evalflow"), "label", id]
+    if str(results.location) != DEFAULT_RESULTS:
+        words += ["--results-dir", str(results.location)]
+    return shlex.join(words + (["--labels", labels] if labels != DEFAULT_LABELS else []))
 
 
 class VariantRuns(RunGroup[Comparison]):
@@ -113,11 +152,17 @@ class VariantRuns(RunGroup[Comparison]):
         super().__init__(plan.name, plan.variants, listener)
         self.plan = plan
         self._store = Comparisons(plan.first.results)
-        names = [planned.case.name for planned in plan.first.cases]
-        self._order = shuffled(names, plan.seed) if plan.stop_early else names
-        self._lockstep = _Lockstep(
-            self.runs, self._order, self.capacity, stop_early=plan.stop_early
-        )
+        self._why_unjudged: str | None = None
+        if isinstance(plan.criterion, ByPreference):
+            self.has_own_work = True
+            for judge in judges_of([plan.criterion.scorer]):
+                self.capacity.judges.setdefault(judge, JudgeSlots(judge.concurrency))
+        self._lockstep = VariantsInStep(plan, self.runs, self.capacity)
+
+    def prepare(self) -> None:
+        super().prepare()
+        for judge in self.capacity.judges.keys() - self.first.plan.judges:
+            judge.prepare()
 
     async def begin(self, run_ids: Mapping[str, str]) -> None:
         plan = self.plan
@@ -127,6 +172,8 @@ class VariantRuns(RunGroup[Comparison]):
             runs=dict(run_ids),
             stop_early=plan.stop_early,
             seed=plan.seed,
+            by=plan.by and plan.redact(plan.by if isinstance(plan.by, str) else plan.by.text),
+            by_preference=isinstance(plan.by, Preference),
         )
         try:
             await asyncio.to_thread(self._store.write, manifest)
@@ -135,7 +182,20 @@ class VariantRuns(RunGroup[Comparison]):
         self._lockstep.settle()  # on a resume, the journals may already show who is beaten
 
     def schedule(self, member: str) -> tuple[Sequence[Job], Scheduler]:
-        return self._lockstep.jobs(member), _Turns(self._lockstep, member)
+        return self._lockstep.jobs(member), self._lockstep.scheduler(member)
+
+    async def run_jobs(self, member: str, tasks: TaskRunner) -> None:
+        if not isinstance(criterion := self.plan.criterion, ByPreference):
+            await super().run_jobs(member, tasks)
+            return
+        # A variant's run pays for its preferences and keeps them, so it stays open for them.
+        async with asyncio.TaskGroup() as group:
+            group.create_task(
+                Preferences(criterion, member, self._lockstep, tasks, self.capacity).ask()
+            )
+            await super().run_jobs(member, tasks)
+        stops = self.runs[member].stops
+        self._why_unjudged = self._why_unjudged or stops.get(StopReason.BUDGET)
 
     async def work(self, member: str, session: Session, tasks: TaskRunner) -> None:
         try:
@@ -154,7 +214,8 @@ class VariantRuns(RunGroup[Comparison]):
         stopped = next((why for reason, why in firsts if reason is not StopReason.NOT_NEEDED), None)
         found = rank(
             reports,
-            self._order,
+            self._lockstep.groups,
+            plan.criterion,
             has_pass_rule=plan.first.gate.limits.pass_rule is not None,
             stop_early=plan.stop_early,
             stopped=stopped,
@@ -167,6 +228,9 @@ class VariantRuns(RunGroup[Comparison]):
                 for name, each in found.variants.items()
             },
             "warnings": warnings,
+            # A budget may run out on the preferences, once each run has all its own results.
+            "stopped": found.stopped and (stopped or self._why_unjudged or found.stopped),
+            "judging": judging_of(run.ledger.judging() for run in self.runs.values()),
             "exit_code": 3 if losses else found.exit_code,
         }
         folder = self._store.folder(self.id)
@@ -182,9 +246,10 @@ class VariantRuns(RunGroup[Comparison]):
             url=self.flow_run.url,
             folder=str(folder),
             resume_command=plan.first.resume_command(self.id),
+            label_command=found.by.judges and _label(self.id, plan.first.results, plan.labels_file),
         )
-        files = [(kind, folder / f"comparison.{kind}") for kind in ("json", "html")]
-        return write_comparison(comparison, [*files, *plan.copies.items()], plan.redact)
+        comparison = with_labels(Encoder(plan.redact).record(comparison), reports, plan.labels)
+        return write_comparison(comparison, [*_files_in(folder), *plan.copies.items()], plan.redact)
 
     def _warnings(self) -> list[str]:
         """The runs' warnings, each once, naming its variants unless it is about them all."""
@@ -211,97 +276,3 @@ def write_comparison(
             failed = comparison.model_copy(update={"exit_code": 3, "warnings": warnings})
             return write_comparison(failed, [*files[:at], *files[at + 1 :]], redact)
     return comparison
-
-
-class _Lockstep:
-    """Lets a variant start a case only when all the others have come to it."""
-
-    def __init__(
-        self, runs: Mapping[str, Run], order: Sequence[str], capacity: Capacity, *, stop_early: bool
-    ) -> None:
-        self._runs, self._order = runs, order
-        self._index = {case: index for index, case in enumerate(order)}
-        self._cases = {
-            name: {planned.case.name: planned for planned in run.plan.cases}
-            for name, run in runs.items()
-        }
-        self._at = dict.fromkeys(runs, 0)
-        """The case that each variant has come to, until it leaves."""
-        self._over: set[tuple[str, str]] = set()
-        self._moved = asyncio.Event()
-        self._tests = PairwiseTests(list(runs), stop_early=True) if stop_early else None
-        self._settled = 0
-        """How many cases the tests have been given. They take them strictly in order."""
-        # Enough to keep every slot busy. Beyond that, calls would be wasted while one case hangs.
-        slots = capacity.concurrency + sum(judge.concurrency for judge in capacity.judges)
-        self._lead = 2 * slots if stop_early else len(order)
-        plan = next(iter(runs.values())).plan
-        limits = Limits(pass_rule=plan.gate.limits.pass_rule)
-        self._has_pass_rule = limits.pass_rule is not None
-        self._gate = Gate([each.name for each in plan.scorers], limits, Reference())
-
-    def jobs(self, name: str) -> list[Job]:
-        return [job for case in self._order for job in self._cases[name][case].jobs]
-
-    async def turn(self, name: str, job: Job) -> None:
-        index = self._index[job.case.name]
-        if self._at[name] != index:
-            self._at[name] = index
-            self.wake()
-        while not self._runs[name].stopped and not self._may_start(index):
-            await self._moved.wait()
-
-    def done(self, name: str, job: Job) -> None:
-        self._over.add((name, job.key))
-        self.settle()
-        self.wake()
-
-    def leave(self, name: str) -> None:
-        del self._at[name]
-        self.wake()
-
-    def wake(self) -> None:
-        self._moved.set()
-        self._moved.clear()
-
-    def settle(self) -> None:
-        """Give the tests each case that all variants have finished, and stop the beaten ones."""
-        tests = self._tests
-        while tests and tests.running and self._settled < len(self._order):
-            case, running = self._order[self._settled], list(tests.running)
-            if not all(self._has_finished(name, case) for name in running):
-                return
-            sides = {}
-            for name in running:
-                tried = self._runs[name].results.of_case(self._cases[name][case], [])
-                if tried is None:  # the run was stopped before all its scores came
-                    return
-                verdict = self._gate.decide([tried])
-                sides[name] = VariantCase.all_of(verdict, has_pass_rule=self._has_pass_rule)[case]
-            tests.add(side_by_side(sides))
-            self._settled += 1
-            for name in (name for name in running if name not in tests.running):
-                winners = " and ".join(tests.beaten_by(name))
-                why = f"{winners} had beaten it" if winners else "every other variant was beaten"
-                self._runs[name].stop(StopReason.NOT_NEEDED, f"{why} (stop_early)")
-
-    def _has_finished(self, name: str, case: str) -> bool:
-        results, jobs = self._runs[name].results, self._cases[name][case].jobs
-        return all((name, job.key) in self._over or not results.due(job) for job in jobs)
-
-    def _may_start(self, index: int) -> bool:
-        others = (at for name, at in self._at.items() if not self._runs[name].stopped)
-        return index <= min(others) and index < self._settled + self._lead
-
-
-class _Turns(Scheduler):
-    """One variant's view of the lockstep."""
-
-    def __init__(self, step: _Lockstep, name: str) -> None:
-        self._step, self._name = step, name
-
-    async def turn(self, job: Job) -> None:
-        await self._step.turn(self._name, job)
-
-    def done(self, job: Job) -> None:
-        self._step.done(self._name, job)
