@@ -71,6 +71,8 @@ if TYPE_CHECKING:
     from evalflow.serving import serve
     from evalflow.settings import LAST_GREEN
     from evalflow.studies.audit import Audit, audit
+    from evalflow.studies.bisect.probes import bisect
+    from evalflow.studies.bisect.result import Bisection
     from evalflow.studies.calibrate.result import Calibration
     from evalflow.studies.calibrate.scoring import calibrate
     from evalflow.studies.compare.plan import grid
@@ -104,6 +106,7 @@ __all__ = [
     "Answers",
     "Attempt",
     "Audit",
+    "Bisection",
     "Calibration",
     "Case",
     "Claim",
@@ -147,6 +150,7 @@ __all__ = [
     "ask",
     "audit",
     "avoids",
+    "bisect",
     "by_category",
     "calibrate",
     "calls",
@@ -239,6 +243,8 @@ _MODULES = {
     "studies.calibrate.result": "Calibration",
     "studies.calibrate.scoring": "calibrate",
     "studies.compare.plan": "grid",
+    "studies.bisect.probes": "bisect",
+    "studies.bisect.result": "Bisection",
     "studies.compare.report": "Comparison",
     "studies.compare.runs": "compare_variants",
     "studies.generate.result": "Generation",

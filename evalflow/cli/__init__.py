@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         why.why,
         show.diff,
         export.export,
+        studies.bisect,
         studies.compare,
         studies.rescore,
         studies.label,

@@ -19,6 +19,7 @@ from evalflow.run import Plan
 from evalflow.run.estimate import DryRun, dry_run
 from evalflow.run.golden import DEFAULT_GOLDEN, golden_evaluation
 from evalflow.run.loader import load_evaluation
+from evalflow.run.state import Control
 from evalflow.settings import OFFERS, EvaluationArguments
 from evalflow.studies.suite.members import is_suite
 from evalflow.studies.suite.plan import SuitePlan, dry_run_suite, plan_suite
@@ -112,7 +113,7 @@ def _run_suite(plan: SuitePlan, flags: Printing, out: TextIO) -> int:
     return finish(suite.members, report.exit_code, out)
 
 
-def finish(runs: Iterable[Run], code: int, out: TextIO) -> int:
+def finish(runs: Iterable[Control], code: int, out: TextIO) -> int:
     """Return the exit code, and make sure that a call that was given up cannot delay the exit."""
     out.flush()
     stuck = any(run.interrupted or run.progress.timeouts for run in runs)

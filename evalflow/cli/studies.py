@@ -14,11 +14,15 @@ from evalflow.core.names import RUN_ID
 from evalflow.engine import execute, execute_study
 from evalflow.engine.lookup import find_report
 from evalflow.reports import progress_bar
+from evalflow.reports.terminal import print_document
 from evalflow.run.loader import load_evaluation
 from evalflow.settings import OFFERS
 from evalflow.store.labels import DEFAULT_LABELS, LabelFile
 from evalflow.store.runs import DEFAULT_RESULTS
 from evalflow.studies.audit import print_audit, run_audit
+from evalflow.studies.bisect.candidates import commits_to_bisect
+from evalflow.studies.bisect.probes import FOR_A_BISECTION, Probes, plan_probes
+from evalflow.studies.bisect.result import bisection_document
 from evalflow.studies.calibrate.scoring import run_calibration
 from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
 from evalflow.studies.compare.report import Comparison, print_comparison
@@ -94,6 +98,45 @@ def _show(comparison: Comparison, flags: Printing, out: TextIO) -> int:
     elif not flags.quiet:
         print_comparison(comparison, out)
     return comparison.exit_code
+
+
+@setting_flags(FOR_A_BISECTION, "a bisection")
+def bisect(
+    target: str,
+    /,
+    *,
+    good: str | None = None,
+    bad: str | None = None,
+    max_calls: int | None = None,
+    flags: Printing = USUAL,
+    out: Out,
+    **given: Any,
+) -> int:
+    """Name the commit that broke the dropped cases, even if they are flaky. Exits 3 if it cannot.
+
+    Parameters
+    ----------
+    target
+        FILE_OR_MODULE[:NAME], which holds the evaluation.
+    good
+        A git revision at which the cases passed. By default, that of the last green run.
+    bad
+        One at which they fail. By default, that of the latest red run, or else HEAD.
+    max_calls
+        The most calls of the subject. By default 400, and 6 more for each case.
+    """
+    evaluation = load_evaluation(target)
+    plan = plan_probes(evaluation, given)
+    commits, dropped = commits_to_bisect(plan, target, evaluation.origin.file, good, bad)
+    study = Probes(commits, max_calls, () if plan.scope.selection else dropped)
+    if flags.dry_run:
+        return print_dry_run(study.dry_run(), flags.output, out)
+    found = study.execute(quiet=flags.quiet)
+    if flags.output != "text":
+        print(found.to_json() if flags.output == "json" else found.markdown(), file=out)
+    elif not flags.quiet:
+        print_document(bisection_document(found, "terminal"), out)
+    return finish([study, *study.members], found.exit_code, out)
 
 
 @setting_flags(OFFERS.keys() - NOT_FOR_A_RESCORE, "a rescore", variables=True)

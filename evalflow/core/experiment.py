@@ -86,6 +86,18 @@ class Approval(Record):
     reason: str | None = None
 
 
+class Commit(Record):
+    """The git commit that a run was made on."""
+
+    id: Name
+    clean: bool
+    """No tracked file differed from it."""
+
+    @property
+    def short(self) -> str:
+        return self.id[:10]
+
+
 class Counts(Record):
     """A run's totals, against which a later run's new cases are tested."""
 
@@ -122,6 +134,7 @@ class Experiment(Record):
         format: The version of the file format.
         name: The evaluation's name.
         about: The evaluation's `about`.
+        commit: The `id` of the git commit that it ran on, and whether the tree was `clean`.
         cases: By case and then by scorer, whether it passed and with what value.
         groups: By case, its group, if it has one.
         skipped: By case, the scorers that it used to pass and that skipped it.
@@ -139,6 +152,7 @@ class Experiment(Record):
     format: Literal[2] = 2
     name: Name
     about: object = optional()
+    commit: Commit | None = optional()
     cases: dict[Name, dict[Name, Outcome]]
     groups: dict[Name, Name] = optional({})
     skipped: dict[Name, list[Name]] = optional({})

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field
 
 from evalflow.core.attempt import AttemptResult
-from evalflow.core.experiment import Expense, Experiment, StoredMetric, Trend
+from evalflow.core.experiment import Commit, Expense, Experiment, StoredMetric, Trend
 from evalflow.core.record import Name, Record, Verbatim, optional
 from evalflow.core.score import Score
 from evalflow.core.step import Step
@@ -316,6 +316,8 @@ class RunRecord(Verdict):
     baseline: str | None
     """What drops were measured against, such as a file's name; `None` if they were not gated."""
     baseline_pass_rate: float | None = optional()
+    commit: Commit | None = optional()
+    baseline_commit: Commit | None = optional()
     difference: Difference | None = optional()
     branch: Name | None = optional()
     strict: bool = optional(False)
@@ -342,6 +344,7 @@ class RunRecord(Verdict):
     """The shell command that runs this evaluation, to which `--case NAME` can be added."""
     resume_command: str | None
     failed_command: str | None = optional()
+    bisect_command: str | None = optional()
     causes: list[Cause] = Field(default_factory=list)
     """Largest first. Each failing case is in one."""
     slices: list[Slice] = Field(default_factory=list)

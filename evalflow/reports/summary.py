@@ -177,6 +177,8 @@ class _Layout:
         if self.form != "terminal":
             yield Fact("Run", [Span(label(run.run_id), "code"), f", {duration(run.seconds)}"])
         yield Fact("Branch", run.branch and label(run.branch))
+        if self.form != "terminal" or run.bisect_command:
+            yield Fact("Commits" if run.bisect_command else "Commit", view.commits)
         if run.sampled_from:
             drawn = len(run.cases) + len(run.not_run)
             yield Fact("Cases", f"a random sample: {drawn:,} of {run.sampled_from:,}")
@@ -210,6 +212,7 @@ class _Layout:
         yield from locations(run.folder, "report.html", run.url)
         yield Fact("Run again", None if run.passed else command(view.first_rerun))
         yield Fact("Failures", command(view.rerun_failures))
+        yield Fact("Bisect", command(run.bisect_command))
         yield Fact(
             "Full run" if run.quick and run.exit_code != 3 else "Resume",
             command(view.resume),

@@ -262,6 +262,15 @@ class ReportView:
         return f"Fixed {len(rerun.fixed):,} of {failures} of run {label(rerun.of)}.{left}"
 
     @property
+    def commits(self) -> str | None:
+        """The run's commit or, if something broke, the range since the baseline's."""
+        run = self.run
+        ends = list(filter(None, [run.baseline_commit if run.bisect_command else None, run.commit]))
+        span = "..".join(label(each.short) for each in ends)
+        changed = " and ".join(label(each.short) for each in ends if not each.clean)
+        return f"{span}, with uncommitted changes on {changed}" if changed else span
+
+    @property
     def replayed(self) -> str | None:
         if (replay := self.run.replay) is None:
             return None

@@ -10,6 +10,7 @@ from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError
 from evalflow.core.experiment import Fingerprints
 from evalflow.core.fingerprint import fingerprint
+from evalflow.core.git import current_commit
 from evalflow.core.names import safe_name, side_branch
 from evalflow.core.origin import program
 from evalflow.core.secrets import Redactor, path_secrets
@@ -101,7 +102,7 @@ def make_plan(
 
     subject = None if settings.subject is None else adapt(settings.subject)
     rows, total = read_and_count(settings)
-    harness = _plan_harness(settings, subject, load)
+    harness = plan_harness(settings, subject, load)
     scorers = plan_scorers(settings, rows, journal_keys)
     judges = judges_of(scorers)
     held = [secret for holder in (subject, *judges) if holder for secret in holder.secrets]
@@ -151,6 +152,7 @@ def make_plan(
         source=Source(subject=subject, recorded=subject is None),
         harness=harness,
         subject_fingerprint=fingerprint,
+        commit=current_commit(evaluation.origin.file),
         scorers=scorers,
         fingerprints=_fingerprints(cases, scorers, recorded=subject is None),
         scope=scope,
@@ -160,6 +162,7 @@ def make_plan(
         resume=resume,
         load=load,
         command=command,
+        target=_target(command, target),
         redact=redact,
         warnings=warnings,
         gated=gate,
@@ -172,6 +175,14 @@ def _with_flags(command: Sequence[str] | None, given: Given) -> list[str] | None
     if command is None or objects - plain(given).keys():
         return None
     return [*command, *as_flags(given, "rerun")]
+
+
+def _target(command: Sequence[str] | None, found: str | None) -> str | None:
+    """As it was typed, since that may name a function that makes the evaluation."""
+    match command:
+        case [_, "run", typed, *_] if not typed.startswith("-"):
+            return typed
+    return found and found.removesuffix(":evaluation")
 
 
 def _writable(argument: str, where: Pathish, *, folder: bool = False) -> Location:
@@ -234,7 +245,7 @@ def _fingerprints(
     )
 
 
-def _plan_harness(settings: Settings, subject: Subject | None, load: Loader | None) -> Harness:
+def plan_harness(settings: Settings, subject: Subject | None, load: Loader | None) -> Harness:
     environment = Environment.checked(settings.environment, settings.state)
     if subject is None:
         return Harness(None)
@@ -244,10 +255,12 @@ def _plan_harness(settings: Settings, subject: Subject | None, load: Loader | No
         return Harness(environment)
     if not hasattr(os, "setsid"):
         raise ConfigError("isolate=True needs process groups, which Windows lacks. Use WSL.")
-    from evalflow.subjects.workers import Workers  # slow to import
+    from evalflow.subjects.workers import Workers, sendable  # slow to import
 
     expected = _subject_fingerprint(subject, environment)
-    return Workers(subject, environment, load and partial(_reload, load, expected))
+    return Workers(
+        environment, sendable(subject, environment, load and partial(_reload, load, expected))
+    )
 
 
 def _subject_fingerprint(subject: Subject, environment: Environment | None) -> str:

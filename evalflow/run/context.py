@@ -299,6 +299,8 @@ def _folder(run: Run, manifest: Manifest, earlier: _Earlier | None) -> RunFolder
     before = earlier.folder.manifest
     _check_still_green(run, earlier, manifest)
     kept: dict[str, object] = {"overtaken": earlier.overtaken}
+    if before.commit != manifest.commit:  # its results are not all of one commit
+        kept["commit"] = manifest.commit and manifest.commit.model_copy(update={"clean": False})
     if not run.plan.settings.same_subject and (doubt := _doubt(run, before, manifest)):
         kept["mixed"] = True
         run.warn(

@@ -160,7 +160,8 @@ class GateWork(Work):
 
     async def _enter_history(self, report: Report) -> None:
         history, gate, green = self._context.history, self._context.gate, self._last_green
-        past = PastRun(**dict(self._successor or report.experiment), run=self._facts(report))
+        experiment = dict(self._successor or report.experiment) | {"commit": report.commit}
+        past = PastRun(**experiment, run=self._facts(report))
         if past.run.complete:  # it is green or may be approved, and so become the baseline
             ran = policy.still_there(self.run.plan.scope, report.cases)
             past = merge_baseline(green, past, ran)
@@ -195,8 +196,11 @@ class GateWork(Work):
             # History also has the runs that failed, which a baseline's own record lacks.
             recent = max(recent_after(last, experiment), experiment.recent, key=runs_in)
             experiment = experiment.model_copy(update={"recent": recent})
+        experiment = experiment.model_copy(update={"commit": manifest.commit})
+        good = reference.baseline.commit if reference.baseline else None
         before = reference.baseline and passes(reference.baseline, plan.gate.limits.pass_rule)
         difference = from_baseline(verdict, experiment, reference.baseline, context.recent)
+        broke = verdict.exit_code == 1 and any(each.broke for each in verdict.scorers.values())
         run_id = manifest.run_id
         resume = plan.resume_command(run_id, quick=verdict.exit_code == 3)
         names = {each.case.name for each in finished}
@@ -230,6 +234,8 @@ class GateWork(Work):
             baseline=manifest.baseline,
             baseline_pass_rate=before.share if before and before.attempts else None,
             difference=None if verdict.quick else difference,
+            commit=manifest.commit,
+            baseline_commit=good,
             branch=manifest.branch,
             strict=plan.gate.limits.strict,
             resumed_from=manifest.resumed_from,
@@ -246,6 +252,7 @@ class GateWork(Work):
             command=shlex.join(plan.command) if plan.command else None,
             resume_command=None if manifest.stored_outputs else resume,
             failed_command=plan.failed_command(run_id),
+            bisect_command=plan.bisect_command(good, manifest.commit) if broke else None,
             experiment=experiment,
         )
 

@@ -11,9 +11,10 @@ from uuid import uuid4
 from evalflow.core.attempt import AttemptResult
 from evalflow.core.case import Case
 from evalflow.core.encoder import Encoder
-from evalflow.core.experiment import ConfigDigests, Experiment, Fingerprints, PastRun
+from evalflow.core.experiment import Commit, ConfigDigests, Experiment, Fingerprints, PastRun
 from evalflow.core.fingerprint import differs, digest, fingerprint
 from evalflow.core.names import new_run_id, safe_name
+from evalflow.core.origin import program
 from evalflow.core.score import SKIPPED_BY_CASE, SKIPPED_WITH_NO_JUDGE, Score
 from evalflow.core.secrets import Redactor
 from evalflow.gate import Gate, Limits, Reference
@@ -34,6 +35,7 @@ from evalflow.subjects.harness import Harness
 from evalflow.subjects.replay import Replay
 
 GIVEN_EXPERIMENT = "the given experiment"
+_TO_BISECT = ("judge", "judge_model", "judge_url", "timeout", "results_dir")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +153,7 @@ class Plan:
     scorers: Sequence[PlannedScorer]
     fingerprints: Fingerprints
     subject_fingerprint: str | None
+    commit: Commit | None
     scope: Scope
     gate: GateSettings
     results: Results
@@ -161,6 +164,8 @@ class Plan:
     """Gets the evaluation in another process."""
     command: Sequence[str] | None
     """Starts this run again, but for the flags that select cases."""
+    target: str | None
+    """The evaluation as `FILE_OR_MODULE[:NAME]`, if that is known."""
     redact: Redactor
     warnings: Sequence[str]
     gated: bool = True
@@ -232,6 +237,7 @@ class Plan:
             started=started,
             flow_run_id=flow_run_id,
             subject=self.subject_fingerprint,
+            commit=None if self.scope.stored else self.commit,
             stored_outputs=self.scope.stored,
             gated=self.gated,
             selection=list(self.scope.selection),
@@ -263,6 +269,13 @@ class Plan:
         if self.command is None or not self.scope.is_current:
             return None
         return shlex.join([*self.command, "--failed", run_id])
+
+    def bisect_command(self, good: Commit | None, bad: Commit | None) -> str | None:
+        if not (self.target and self.subject and good and bad and good.id != bad.id):
+            return None
+        given = {name: value for name, value in self.settings.given.items() if name in _TO_BISECT}
+        ends = ["--good", good.short, "--bad", bad.short, *as_flags(given, "rerun")]
+        return shlex.join([program("evalflow"), "bisect", self.target, *ends])
 
     def replay_of(self, job: Job) -> Replay | None:
         if not (self.settings.replay and self.subject):

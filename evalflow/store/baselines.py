@@ -43,6 +43,10 @@ def save_experiment(
         experiment = (
             merge_baseline(old, experiment, ran) if complete else merge_part(old, experiment)
         )
+        as_before = experiment.model_copy(update={"commit": old.commit})
+        # The same outcomes leave a committed file as it is, and a part does not speak for it all.
+        if not complete or (old.commit and dump_experiment(as_before) == dump_experiment(old)):
+            experiment = as_before
     file.write(dump_experiment(experiment))
 
 

@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 
 from evalflow.core.case import RECORDED_FIELDS, TRACE_METADATA, UNCHECKED_FIELDS, Case
 from evalflow.core.errors import ConfigError
-from evalflow.core.experiment import ConfigDigests, Experiment, RunFacts
+from evalflow.core.experiment import Commit, ConfigDigests, Experiment, RunFacts
 from evalflow.core.names import RUN_ID, slug
 from evalflow.core.record import Name, Record, Verbatim, optional
 from evalflow.core.report import RunRecord, SomeReport
@@ -48,6 +48,7 @@ class Manifest(Record):
     flow_run_id: Name | None
     subject: Name | None
     """The subject's fingerprint."""
+    commit: Commit | None = optional()
     surroundings: dict[Name, Name] | None = optional()
     """Digests of the variables and files that the subject names. `None` if they are unknown."""
     stored_outputs: bool = optional(False)

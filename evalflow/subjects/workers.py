@@ -57,31 +57,29 @@ _TO_CLOSE = 2.0  # seconds for a worker to close its environment, or to exit, be
 _ORPHAN_MARGIN = 30.0
 
 
+def sendable(subject: Subject, environment: Environment | None, reload: Load | None) -> Load:
+    """What gives a worker both. `reload` imports them again, in case they cannot be pickled."""
+    if is_instance(subject.source, "prefect", "Flow"):
+        raise ConfigError("isolate=True cannot see a Prefect flow's tasks. Pass its .fn.")
+    try:
+        pickled = cloudpickle.dumps((subject, environment))
+    except Exception as error:
+        if reload is None:
+            raise ConfigError(
+                f"isolate=True cannot send the subject to a worker process: {describe(error)}. "
+                "Keep the evaluation in a module's variable, so that workers can import it, "
+                "or make clients and connections inside the subject."
+            ) from None
+        return reload
+    return partial(pickle.loads, pickled)
+
+
 class Workers(Harness):
-    """Plays each try in an idle worker process, or in a new one.
+    """Plays each try in an idle worker process, or in a new one, which begins by calling `load`."""
 
-    Args:
-        subject: What the workers call.
-        environment: What they call it in.
-        reload: Imports both again, in case they cannot be pickled.
-    """
-
-    def __init__(
-        self, subject: Subject, environment: Environment | None, reload: Load | None
-    ) -> None:
+    def __init__(self, environment: Environment | None, load: Load) -> None:
         super().__init__(environment)
-        if is_instance(subject.source, "prefect", "Flow"):
-            raise ConfigError("isolate=True cannot see a Prefect flow's tasks. Pass its .fn.")
-        try:
-            self._load: Load = partial(pickle.loads, cloudpickle.dumps((subject, environment)))
-        except Exception as error:
-            if reload is None:
-                raise ConfigError(
-                    f"isolate=True cannot send the subject to a worker process: {describe(error)}. "
-                    "Keep the evaluation in a module's variable, so that workers can import it, "
-                    "or make clients and connections inside the subject."
-                ) from None
-            self._load = reload
+        self._load = load
         self._idle: list[_Worker] = []
         self._starting = 0
         self._freed = asyncio.Event()
@@ -109,6 +107,14 @@ class Workers(Harness):
         warnings = await asyncio.shield(ending)
         self._ending.discard(ending)
         return result.with_fields(warnings=[*result.attempt.warnings, *warnings])
+
+    async def why_not_loading(self) -> str | None:
+        """Start a worker before any try needs one, and say what went wrong, if anything did."""
+        worker = _Worker()
+        self._idle.append(worker)  # so that `finish` ends it, whatever happens
+        failure = await self._start(worker)
+        worker.reusable = failure is None
+        return failure.why if failure else None
 
     async def finish(self, *, in_haste: bool = False) -> list[str]:
         idle, ending, self._idle, self._ending = self._idle, self._ending, [], set()

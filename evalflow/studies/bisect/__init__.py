@@ -1,0 +1,1 @@
+"""Finds the change that broke some cases, among commits or any other ordered subjects."""
