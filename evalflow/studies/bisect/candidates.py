@@ -142,7 +142,9 @@ class Commits(Candidates):
 
     async def open(self, at: int, flow: StudyFlow) -> Plan:
         if at not in self._open:
-            await flow.task("check-out", self.label(at), partial(self._check_out, at))
+            await flow.task(
+                "check-out", f"check out {self.label(at)}", partial(self._check_out, at)
+            )
         commit = Commit(id=self.names[at], clean=True)
         return replace(self.plan, harness=self._open[at], commit=commit, subject_fingerprint=None)
 

@@ -168,7 +168,7 @@ class Probes(Study[Bisection]):
             self.stop(StopReason.BUDGET, f"it would go over {self._limit:,} calls (--max-calls)")
         plans: list[Plan] = []
         if not self.stopped:
-            await self._candidates.keep_only([probe.candidate for probe in step])
+            await self._candidates.keep_only([0, self._last, *(each.candidate for each in step)])
             await self.until_interrupted(self._open(step, flow, plans))
         if len(plans) == len(step) and not self.stopped:
             self.progress.total += calls
