@@ -52,6 +52,10 @@ class Report(RunRecord):
         causes: The failing cases by cause, largest first. Each has a `title` and `cases`.
         slices: The kinds of case that fail more often: `title`, `cases`, `pass_rate` and `p`.
         failed_command: The shell command that runs its failures again.
+        commit: The git commit that it ran on: its `id`, and whether the tree was `clean`.
+        baseline_commit: The same for its baseline.
+        bisect_command: After a drop, the shell command that finds the commit that caused it.
+        quick: With `quick`: the `margin`, the `cases_run` and the `finding`.
         experiment: Its outcomes, which a later run can take as `compare`.
     """
 
