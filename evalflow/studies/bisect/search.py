@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import accumulate, cycle, islice, pairwise
 from math import exp, expm1, lgamma, log
 
-from evalflow.gate.pairwise import shuffled
+from evalflow.gate.sequential import shuffled
 from evalflow.gate.statistics import Tally
 
 CERTAINTY = 0.95
