@@ -83,6 +83,8 @@ def _silence_alert(deployment: str, block: UUID, block_name: str, after: timedel
     An alert through the block starts a stopped clock too. Prefect would otherwise leave it stopped
     for a whole period after this one fires, and so report only every other silent night.
     """
+    hours = after / timedelta(hours=1)
+    period = f"{hours:g} hours" if hours > 1 else f"{after.total_seconds():g} seconds"
     names = zip(("flow", "deployment"), deployment.split("/"), strict=True)
     return Automation(
         name=f"{deployment}: nothing ran",
@@ -100,7 +102,7 @@ def _silence_alert(deployment: str, block: UUID, block_name: str, after: timedel
             SendNotification(
                 block_document_id=block,
                 subject="{{ automation.name }}",
-                body=f"No run has ended in {after / timedelta(hours=1):.3g} hours. Check that the "
+                body=f"No run has ended in {period}. Check that the "
                 "schedule is active, that its worker or serving process is up, and that no run "
                 "hangs.",
             )

@@ -54,6 +54,7 @@ class Session:
             except OSError as error:
                 why = f"Cannot use {run.plan.results.location}: {describe(error)}"
                 raise ConfigError(run.plan.redact(why)) from None
+            run.id = context.folder.manifest.run_id
             run.progress.advance()
             yield cls(run, context)
 

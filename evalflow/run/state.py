@@ -221,6 +221,8 @@ class Run(Control):
         total = sum(len(each.jobs) for each in plan.cases)
         super().__init__(plan.name, plan.redact, Progress(total, listener=listener))
         self.plan = plan
+        self.id: str | None = None
+        """It has one once its folder is open."""
         self.states = StateStore(plan.results.location, plan.redact)
         self.ledger = Ledger()
         self.results = JobResults(plan, self.ledger)

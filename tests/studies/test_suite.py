@@ -231,6 +231,7 @@ def test_one_budget_and_a_resume_that_never_takes_an_older_pass(suite):
     assert stopped.evaluations[2].error == "It did not start: the budget of $3 is spent."
     assert stopped.resume_command.endswith(f"--resume {stopped.id}")
 
+    suite("evals/b.py", "evals/c.py")  # later runs, which are no part of that suite
     resumed = suite(resume=True)
     assert [(each.reused, each.threshold) for each in resumed.reports] == [
         (2, 0.5),
@@ -242,10 +243,12 @@ def test_one_budget_and_a_resume_that_never_takes_an_older_pass(suite):
 
 
 def test_a_stored_suite_is_resumed_with_its_settings(suite):
-    member("a", more="repeats=3")
-    shutil.copytree(Path(__file__).parents[1] / "fixtures/suite-1", "evals/results/suites")
-    resumed = suite(resume=True)
-    assert (resumed.warnings, resumed.reports[0].repeats) == ([], 1)
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/suite-1", "evals")
+    resumed = suite(resume=True).reports
+    assert [(each.passed, each.reused, each.repeats) for each in resumed] == [
+        (True, 1, 2),
+        (True, 0, 2),
+    ]
 
 
 def test_after_an_interruption_no_other_starts(runner):

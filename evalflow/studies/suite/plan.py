@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
 
@@ -24,7 +23,7 @@ from evalflow.run.loader import load_evaluation, users_code
 from evalflow.run.resume import restore_settings
 from evalflow.settings import LAST_GREEN, SETTINGS, Given, Settings, to_restore
 from evalflow.store.location import Location
-from evalflow.store.runs import DEFAULT_RESULTS, Results, read_record
+from evalflow.store.runs import DEFAULT_RESULTS, read_record
 from evalflow.studies.suite.members import Member, find_members, suite_name
 from evalflow.studies.suite.report import NotRun
 
@@ -32,14 +31,19 @@ _COPIES = {"html_out": "html", "json_out": "json", "junit_out": "junit"}
 
 
 class SuiteManifest(Record):
-    """suite.json, which is written before the first call, and is what a resume goes by."""
+    """suite.json, which a resume goes by. It is written first, and again as each run starts."""
 
     format: Literal[1] = 1
     targets: list[Name]
-    started: datetime
-    """Of the suite that was first resumed, if any was. No earlier run belongs to this suite."""
+    runs: dict[Name, Name]
+    """By evaluation, the id of its run, once that has started."""
     settings: dict[Name, Any]
     """Those that a resume restores, for the evaluations that had not started."""
+
+    def is_like(self, new: "SuiteManifest") -> bool:
+        """Whether it has the same targets, and the same branch if the new one names any."""
+        branch = new.settings.get("branch")
+        return self.targets == new.targets and branch in (None, self.settings.get("branch"))
 
 
 @dataclass(kw_only=True)
@@ -74,7 +78,7 @@ def plan_suite(targets: Sequence[str], given: Given) -> SuitePlan:
         copies=copies,
         manifest=SuiteManifest(
             targets=sorted(map(os.path.normpath, targets)),
-            started=datetime.now(UTC),
+            runs={},
             settings=to_restore(given),
         ),
         helpers=found.helpers,
@@ -132,7 +136,7 @@ class _Planner:
         self._resumed = _to_resume(suite)
         if self._resumed:
             settings = to_restore(restore_settings(self._given, self._resumed.settings))
-            changes = {"started": self._resumed.started, "settings": settings}
+            changes = {"runs": self._resumed.runs, "settings": settings}
             suite.manifest = suite.manifest.model_copy(update=changes)
         self._missing: set[str] = set()
         self._matched: set[str] = set()
@@ -150,7 +154,7 @@ class _Planner:
             raise ConfigError(
                 f"{places} have the same name, and so would share one history. Rename one."
             )
-        given = dict(self._resuming(member, self._resumed) if self._resumed else self._given)
+        given = dict(self._resuming(name, self._resumed) if self._resumed else self._given)
         for setting in {"compare", "save"} & given.keys():
             given[setting] = given[setting].replace("{name}", flow_name(name))
         if given.get("cases") or given.get("filter"):
@@ -160,13 +164,10 @@ class _Planner:
         load, command = partial(load_evaluation, target), [program("evalflow"), "run", target]
         return plan_run(member.evaluation, given, load=load, command=command)
 
-    def _resuming(self, member: Member, suite: SuiteManifest) -> Given:
-        """One that had not started starts now. Its run of an earlier day says nothing of today."""
-        evaluation = member.evaluation
-        results = Results(Location.of(self._given.get("results_dir", evaluation.results_dir)))
-        latest = results.latest(evaluation.name, lambda run: not run.manifest.stored_outputs)
-        if latest and latest.manifest.started >= suite.started:
-            return {**self._given, "resume": latest.manifest.run_id}
+    def _resuming(self, name: str, suite: SuiteManifest) -> Given:
+        """One that had not started starts now. Its latest run may be of another day."""
+        if name in suite.runs:
+            return {**self._given, "resume": suite.runs[name]}
         return restore_settings(self._given, suite.settings)
 
     def _selection(self, rows: Sequence[Case], given: Given) -> Given:
@@ -206,7 +207,7 @@ def _to_resume(suite: SuitePlan) -> SuiteManifest | None:
     ids = (each for each in reversed(suite.suites.names()) if RUN_ID.fullmatch(each))
     for each in (each for each in ids if is_latest or named in each):
         earlier = read_record(suite.suites / each / "suite.json", SuiteManifest)
-        if earlier and (earlier.targets == suite.manifest.targets or not is_latest):
+        if earlier and (earlier.is_like(suite.manifest) or not is_latest):
             return earlier
     if not is_latest:
         raise ConfigError(f"There is no suite {named!r} in {suite.suites}.")

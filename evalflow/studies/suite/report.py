@@ -205,10 +205,15 @@ def _table(
 
         return Column(heading, or_dash)
 
+    def cases(run: Report) -> str:
+        view = views[run.run_id]
+        left = f", {len(run.not_run):,} not run" if run.not_run else ""
+        return f"{view.passed:,} / {view.scored:,}{left}"
+
     columns = [
         Column("evaluation", title, left=True),
         Column("result", result, left=True),
-        figure("cases", lambda run: f"{views[run.run_id].passed:,} / {views[run.run_id].scored:,}"),
+        figure("cases", cases),
         figure("pass rate", lambda run: "quick" if run.quick else percent(run.pass_rate)),
         figure("95% interval", lambda run: percent_range(run.interval)),
         figure("baseline", lambda run: _or_dash(run.baseline_pass_rate)),

@@ -3,6 +3,7 @@
 import asyncio
 import posixpath
 import shlex
+import threading
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -39,11 +40,24 @@ class SuiteRuns(Study[SuiteReport]):
                 run.shares_budget_with = self._runs
         self._slots = _shared_slots([judge for each in plan.plans for judge in each.judges])
         self._outcomes: dict[Run, Report | NotRun] = {}
+        self._writing = threading.Lock()
 
     def prepare(self) -> None:
         self._folder.check_writable("results_dir", folder=True)
-        manifest = self.encoder.record(self.plan.manifest)
-        (self._folder / "suite.json").write(manifest.model_dump_json(indent=2))
+        self._write_manifest()
+
+    def _write_manifest(self) -> None:
+        earlier = self.plan.manifest
+        with self._writing:
+            runs = earlier.runs | {run.name: run.id for run in self._runs if run.id}
+            manifest = self.encoder.record(earlier.model_copy(update={"runs": runs}))
+            (self._folder / "suite.json").write(manifest.model_dump_json(indent=2))
+
+    async def _note_started(self, run: Run) -> None:
+        try:
+            await asyncio.to_thread(self._write_manifest)
+        except OSError as error:
+            self.warn(f"A resume of the suite may start {run.name} afresh: {describe(error)}")
 
     async def body(self, flow: StudyFlow) -> SuiteReport:
         room = asyncio.Semaphore(_AT_ONCE)
@@ -71,7 +85,9 @@ class SuiteRuns(Study[SuiteReport]):
             return NotRun(name=run.name, exit_code=3, error=f"It did not start: {why}.")
         work = partial(Session.work, judge_slots=self._slots)
         try:
-            return await flow.run(run, None if run.plan.settings.dask else work)
+            report = await flow.start(run, None if run.plan.settings.dask else work)
+            await self._note_started(run)
+            return await report
         except ConfigError as error:
             return NotRun(name=run.name, error=run.encoder.text(str(error)))
         except Exception as error:
