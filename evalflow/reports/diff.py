@@ -325,7 +325,7 @@ def _lines(title: str, old: str, new: str) -> Item:
             Span(text, "changed" if differs else "words", sign.tone)
             for text, differs in each.pieces
         ]
-        rows.append([sign, soft(f"{each.number or '':>4}  "), marked])
+        rows.append([sign, Span(f"{each.number or '':>4}  ", "code", "soft"), marked])
     return Item(title, details=rows)
 
 

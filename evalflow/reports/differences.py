@@ -58,9 +58,13 @@ class Line(NamedTuple):
 def changed_lines(old: str, new: str) -> list[Line]:
     """A unified diff, in which the changed words of an edited line are marked."""
     lines, numbers = list[Line](), {"-": 1, "+": 1}
-    for before, after in align(old.split("\n"), new.split("\n"), _LINES_TO_MATCH):
+    stretches = [
+        each for each in align(old.split("\n"), new.split("\n"), _LINES_TO_MATCH) if any(each)
+    ]
+    for at, (before, after) in enumerate(stretches, 1):
         if before == after:
-            lines += _unchanged(after, numbers["+"])
+            around = _LINES_AROUND * (at > 1), _LINES_AROUND * (at < len(stretches))
+            lines += _unchanged(after, numbers["+"], *around)
         else:
             pairs = islice(zip_longest(before, after, fillvalue=""), _LINES_SHOWN // 2)
             marked = [compare(*pair, _LONGEST_LINE) for pair in pairs]
@@ -74,12 +78,13 @@ def changed_lines(old: str, new: str) -> list[Line]:
     return lines
 
 
-def _unchanged(texts: Sequence[str], first: int) -> list[Line]:
+def _unchanged(texts: Sequence[str], first: int, head: int, tail: int) -> list[Line]:
+    """The first `head` and the last `tail` of these lines, numbered from `first`."""
     lines = [
         Line(" ", n, [Piece(clip(text, _LONGEST_LINE))]) for n, text in enumerate(texts, first)
     ]
-    gap = _left_out(len(lines) - 2 * _LINES_AROUND, "equal line")
-    return [*lines[:_LINES_AROUND], *gap, *lines[-_LINES_AROUND:]] if gap else lines
+    gap = _left_out(len(lines) - head - tail, "equal line")
+    return [*lines[:head], *gap, *lines[len(lines) - tail :]] if gap else lines
 
 
 def _left_out(number: int, noun: str) -> list[Line]:

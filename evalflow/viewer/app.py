@@ -21,7 +21,7 @@ from evalflow.store.labels import LabelFile
 from evalflow.store.location import Location
 from evalflow.studies.label.sample import Labelling
 from evalflow.viewer import addresses
-from evalflow.viewer.catalog import Cache, Catalog
+from evalflow.viewer.catalog import Cache, Catalog, redacted
 from evalflow.viewer.label import LabelPage
 from evalflow.viewer.server import Server
 from evalflow.viewer.site import NoSuchPage, Site, message
@@ -44,7 +44,7 @@ def serve_viewer(
             if port is not None:
                 raise
             server = Server(viewer.routes, 0, secret)
-        print(f"The runs in {results} are at\n\n  {server.url}\n", file=out)
+        print(f"The runs in {redacted(results)} are at\n\n  {server.url}\n", file=out)
         print("Stop with Ctrl-C.", file=out, flush=True)
         server.run(out, open_browser=open_browser)
 

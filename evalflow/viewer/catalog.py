@@ -15,6 +15,7 @@ from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
 from evalflow.core.names import slug
 from evalflow.core.report import RunRecord
+from evalflow.core.secrets import Redactor
 from evalflow.reports.document import Tone
 from evalflow.store.location import Location, is_locked
 from evalflow.store.runs import Manifest, Results, RunFolder, read_record
@@ -31,6 +32,11 @@ _VERDICTS: dict[int, tuple[str, Tone]] = {
     1: ("failed", "bad"),
     3: ("no verdict", "warn"),
 }
+
+
+def redacted(said: Location | Exception | str) -> str:
+    """As text for a page. The URL of the results may hold a password."""
+    return Redactor()(str(said))
 
 
 class Status(NamedTuple):
@@ -69,7 +75,7 @@ class StoredRun:
             if self.manifest is None and (folder := RunFolder.open(self.location)):
                 self.manifest = cache.manifests[run_id] = folder.manifest
         except (ConfigError, OSError) as error:
-            self._fault = str(error)
+            self._fault = redacted(error)
 
     @property
     def branch(self) -> str | None:
@@ -89,7 +95,7 @@ class StoredRun:
             if summary is None and is_locked(self.location):
                 return Status("running", "accent", "It has no report yet.")
         except (ConfigError, OSError) as error:
-            return Status("damaged", "error", str(error))
+            return Status("damaged", "error", redacted(error))
         if self.manifest is None:
             return Status("damaged", "error", self._fault)
         if summary is None:

@@ -34,7 +34,14 @@ from evalflow.reports.document import (
 from evalflow.reports.text import amount, case_anchor, line, moment, percent
 from evalflow.reports.view import ReportView
 from evalflow.viewer import addresses
-from evalflow.viewer.catalog import CASES_IN_MEMORY, RECENT, Catalog, EvaluationRuns, StoredRun
+from evalflow.viewer.catalog import (
+    CASES_IN_MEMORY,
+    RECENT,
+    Catalog,
+    EvaluationRuns,
+    StoredRun,
+    redacted,
+)
 
 Link = Callable[[str], str | None]
 """Makes a page's address relative. `None` if there is no such page, as in a terminal."""
@@ -91,7 +98,7 @@ def overview(catalog: Catalog, link: Link, *, ages: bool = True) -> Document:
         worst if is_page else "",
         tone,
         started=now,
-        lead=[[tally or "There is no run", " in ", Span(str(catalog.results), "code"), "."]],
+        lead=[[tally or "There is no run", " in ", Span(redacted(catalog.results), "code"), "."]],
         sections=[Section("", [table]), *(_studies(catalog, link) if is_page else ())],
     )
 
@@ -152,7 +159,7 @@ def status_page(run: StoredRun, error: Exception | None = None) -> Document:
     """For a run whose report cannot be shown. `error` is what reading it raised."""
     word, tone, why, summary = run.status
     if error and summary:  # only the ends of its report are sound
-        word, tone, why = "damaged", "error", str(error)
+        word, tone, why = "damaged", "error", redacted(error)
     problems = [line(why, 1_000)] if why else []
     return Document(name(run.id), word.capitalize(), tone, run.started, problems=problems)
 
@@ -284,16 +291,19 @@ class _Result(NamedTuple):
 def case_page(evaluation: EvaluationRuns, case: str, link: Link) -> Document:
     """Runs in a row that gave the same result are shown once, against the result before them."""
     runs = [run for run in evaluation.recent if case in run.outcomes]
-    results, room, warnings = list[_Result](), CASES_IN_MEMORY * 0.9, []
+    results, warnings = list[_Result](), []
+    room, size = CASES_IN_MEMORY * 0.9, 0
     for run in runs:
-        room -= len(run.outcomes)
-        if room < 0 and results:
+        if room < size:
             warnings.append(f"These runs are large, so only the last {len(results)} are set out.")
             break
         try:
-            results += [_Result(run, each) for each in run.report().cases if each.name == case]
+            cases = run.report().cases
         except (ConfigError, OSError) as error:
-            warnings.append(str(error))
+            warnings.append(redacted(error))
+            continue
+        results += [_Result(run, each) for each in cases if each.name == case]
+        room, size = room - len(cases), len(cases)
     groups = [list(same) for _, same in groupby(results, lambda each: case_content(each.case))]
 
     def section(same: list[_Result], before: list[_Result] | None) -> Section:

@@ -8,7 +8,7 @@ from itertools import combinations, islice
 
 from evalflow.core.errors import ConfigError
 from evalflow.reports.diff import diff_document
-from evalflow.reports.document import Document, Paragraph, Section, name, names
+from evalflow.reports.document import Document, Fact, name, names
 from evalflow.reports.html import CaseList, Navigation, card_script, html
 from evalflow.reports.summary import run_document
 from evalflow.reports.text import label, line
@@ -16,7 +16,7 @@ from evalflow.store.location import Location
 from evalflow.store.runs import read_record
 from evalflow.studies.compare.report import Comparison, comparison_document
 from evalflow.viewer import addresses, layouts
-from evalflow.viewer.catalog import Catalog, EvaluationRuns, StoredRun
+from evalflow.viewer.catalog import Catalog, EvaluationRuns, StoredRun, redacted
 
 _MARKER = ".evalflow-export"
 _CASES_EXPORTED = 200
@@ -108,16 +108,15 @@ class Site:
         def history(case: str) -> str | None:
             return self._link(addresses.case(evaluation, case)) if evaluation else None
 
-        document = run_document(report, "html")
+        # With no folder, it does not name the stored page as the place to read more.
+        document = run_document(report.model_copy(update={"folder": ""}), "html")
         if self._only is None and report.cases:
             scorers = {
                 s: self._link(addresses.labelling(run, n)) for n, s in enumerate(report.scorers, 1)
             }
             choices = names(list(scorers), 100, lambda scorer: name(scorer, link=scorers[scorer]))
-            offer = Paragraph(["Check a scorer against your own labels for a sample: ", choices])
-            section = Section("Label", [offer], anchor="label")
-            document = replace(document, sections=[*document.sections, section])
-            links.append(("Label", "#label", ""))
+            offer = Fact("Label a sample for", choices, key=True)
+            document = replace(document, facts=[*document.facts, offer])
         cases = CaseList(report, history) if report.cases else None
         return html(document, cases, self._around(evaluation, links))
 
@@ -167,7 +166,8 @@ def _from_root(root: str) -> Navigation:
 
 def message(title: str, text: str, root: str) -> str:
     """A page that says why there is nothing to show."""
-    return html(Document(title, tone="warn", lead=[line(text, 1_000)]), None, _from_root(root))
+    document = Document(title, tone="warn", lead=[line(redacted(text), 1_000)])
+    return html(document, None, _from_root(root))
 
 
 def export(catalog: Catalog, folder: Location, runs: int) -> int:

@@ -10,6 +10,7 @@ from evalflow.core.score import Claim
 from evalflow.gate import CaseAttempts, Limits
 from evalflow.reports import print_case, print_diff
 from evalflow.reports.attempts import Claims, calls_not_made, messages, provenance
+from evalflow.reports.diff import diff_html
 from tests.support.reports import PASS, crashed, fail, printed, report_of, tried, with_last_pass
 
 
@@ -83,6 +84,17 @@ def test_a_missing_call_is_marked_among_the_expected_ones():
     attempt = AttemptResult(steps=[look], scores={"calls": fail("missing")})
     assert sorted(calls_not_made(attempt, [look, pay, look])) == [2, 3]
     assert report_on(attempt, expected_steps=[look, pay]).html().count("Not called") == 1
+
+
+def test_two_runs_show_every_flip_and_the_answers_that_changed_without_one():
+    def run(score, output):
+        return report_of(
+            [*(tried(f"c{n}", ok=score) for n in range(125)), tried("same", output=output, ok=PASS)]
+        )
+
+    page = diff_html(run(PASS, "in 3 days"), run(fail("no"), "in 5 days"))
+    assert all(f">c{n}<" in page for n in range(125))
+    assert re.findall("<mark.*?>(.*?)</mark>", page) == ["3", "5"]
 
 
 def test_edits_in_a_long_file_are_shown_by_lines():

@@ -76,12 +76,10 @@ def test_from_the_overview_to_a_cause_a_case_and_two_runs(home, tab):
     other.wait_for_selector("text=none flipped")
     assert f"{RED}/since-20260303" in other.url
     other.set_viewport_size({"width": 340, "height": 700})
-    for _ in range(3):
+    for title in "What changed", "Failed refund-agent", "1 failed":
+        other.wait_for_selector(f"h1:has-text('{title}')")
         assert other.evaluate("document.documentElement.scrollWidth") == 340
-        with other.expect_navigation():
-            other.goto(
-                other.evaluate("[...document.querySelectorAll('.up')].pop()?.href ?? location.href")
-            )
+        other.keyboard.press("u")
 
 
 def test_a_late_case_of_a_large_run_is_loaded_when_it_is_opened(results, home, tab):
