@@ -1,7 +1,7 @@
 """`--quick`: a verdict on the pass rate from some of the cases. docs/quick.md has the method."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -23,8 +23,8 @@ from evalflow.gate.rules import RunResults, with_escapes_failed
 from evalflow.gate.sequential import MoreHitsThan, Prediction, shuffled
 from evalflow.gate.verdict import FALSE_ALARMS, Gate
 
-# The bets suit a pass rate that is so many margins from the one that they test against.
-_BOLDNESS = 1.5
+# The bets suit a pass rate that is so many margins above, or below, the one that they test against.
+_ABOVE, _BELOW = 1.5, 2.0
 _REHEARSALS = 5
 
 Result = bool | Literal["unknown", "unscored"]
@@ -124,15 +124,15 @@ class QuickTest:
     @cached_property
     def _passes(self) -> MoreHitsThan:
         needed = self._passes_for(-Fraction(str(self._plan.margin)), unknown=False)
-        return self._test(math.floor(needed), list(self._plan.drawn.values()))
+        return self._test(math.floor(needed), self._plan.drawn.values(), _ABOVE)
 
     @cached_property
     def _misses(self) -> MoreHitsThan:
-        drawn = list(map(_opposite, self._plan.drawn.values()))
-        return self._test(len(drawn) - math.ceil(self._passes_for(0, unknown=True)), drawn)
+        drawn, needed = self._plan.drawn.values(), self._passes_for(0, unknown=True)
+        return self._test(len(drawn) - math.ceil(needed), map(_opposite, drawn), _BELOW)
 
-    def _test(self, bar: int, cases: Sequence[Prediction]) -> MoreHitsThan:
-        excess = _BOLDNESS * self._plan.margin * len(self._plan.before)
+    def _test(self, bar: int, cases: Iterable[Prediction], margins: float) -> MoreHitsThan:
+        excess = margins * self._plan.margin * len(self._plan.before)
         return MoreHitsThan(bar, cases, excess, FALSE_ALARMS)
 
     def _passes_for(self, change: Fraction | int, *, unknown: bool) -> Fraction:
