@@ -168,6 +168,13 @@ def whole_runs(board: Leaderboard, runs: int) -> None:
         print(f"Seed {seed}: {quick.cases_run} cases for {test.cases}; {said} finding and interval")
 
 
+def swe_verified(data: Path) -> Leaderboard:
+    """A system's name begins with its date."""
+    verified = json.loads((data / "swe_verified.json").read_text())
+    solved = (map("1".__eq__, digits) for _, digits in sorted(verified["systems"].items()))
+    return Leaderboard([dict(zip(verified["cases"], each, strict=True)) for each in solved])
+
+
 def read_lines(file: Path) -> list[dict]:
     return list(map(json.loads, file.read_text().splitlines()))
 
@@ -206,9 +213,7 @@ if __name__ == "__main__":
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=0)
     flags = parser.parse_args()
-    verified = json.loads((flags.data / "swe_verified.json").read_text())
-    solved = (map("1".__eq__, digits) for _, digits in sorted(verified["systems"].items()))
-    swe = Leaderboard([dict(zip(verified["cases"], each, strict=True)) for each in solved])
+    swe = swe_verified(flags.data)
     if flags.trials:
         print("| the subject | cases | passed | wrong | interval held |\n|---|--:|--:|--:|--:|")
         for title, trial in table(swe, flags.data).items():

@@ -2,9 +2,9 @@
 
     python -m benchmarks.variants DATA [--trials 2000] [--seeds 100] [--runs 0]
 
-DATA is the folder with evouna_systems.jsonl. The simulated variants' results go through the order
-and the contest that a real comparison uses. `--runs` also makes whole comparisons on Prefect, where
-some calls are in flight when a variant is beaten.
+DATA is the folder with evouna_systems.jsonl and swe_verified.json. The simulated variants' results
+go through the order and the contest that a real comparison uses. `--runs` also makes whole
+comparisons on Prefect, where some calls are in flight when a variant is beaten.
 """
 
 import argparse
@@ -14,8 +14,9 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
+from benchmarks.quick import swe_verified
 from evalflow import Allow, Evaluation, compare_variants
-from evalflow.gate.pairwise import Pair, PairwiseTests
+from evalflow.gate.pairwise import ALPHA, Pair, PairwiseTests, sequential_p
 from evalflow.gate.sequential import shuffled
 
 CASES = 300
@@ -80,6 +81,33 @@ def power(trials: int) -> None:
         print(f"| {gap * 100:g} | {wins} | {fmean(calls):.0%} | {covered} |", flush=True)
 
 
+def with_predictions(data: Path, trials: int) -> None:
+    """Would the predictions of `--quick` help? They are the same for both variants, so they cancel
+    in a difference. What is left is to skip steady cases at random, and weigh the others up.
+    """
+    board, rng = swe_verified(data), random.Random(0)
+    pairs, calls = board.pairs(5, 15), {"every case": [], "by predictions": []}
+
+    def cases_to_decide(differences: list[float]) -> int:
+        total = squares = differing = 0
+        for cases, each in enumerate(differences, 1):
+            total, squares, differing = total + each, squares + each**2, differing + bool(each)
+            if each and sequential_p(abs(total) / squares**0.5, differing) <= ALPHA:
+                return cases
+        return len(board.names)
+
+    for trial in range(trials):
+        old, new = rng.choice(pairs)
+        drawn, order = board.plan(old).drawn, shuffled(board.names, trial)
+        gaps = {case: board.systems[new][case] - board.systems[old][case] for case in order}
+        share = {case: 2 * (x.chance * (1 - x.chance)) ** 0.5 for case, x in drawn.items()}
+        kept = [gaps[case] / share[case] for case in order if rng.random() < share[case]]
+        calls["every case"].append(cases_to_decide(list(gaps.values())))
+        calls["by predictions"].append(cases_to_decide(kept))
+    means = ", ".join(f"{name}: {fmean(each):.0f}" for name, each in calls.items())
+    print(f"\nSWE-bench systems 5 to 15 points apart, cases to a decision. {means}")
+
+
 def summary(played: list[tuple[list[Pair], float]], whole: list[Pair]) -> str:
     def losers(pairs: list[Pair]) -> set[str]:
         return {pair.b if pair.winner == pair.a else pair.a for pair in pairs if pair.decided}
@@ -141,4 +169,5 @@ if __name__ == "__main__":
     if flags.trials:
         false_claims(flags.trials)
         power(flags.trials)
+        with_predictions(flags.data, flags.trials)
     evouna(flags.data, flags.seeds, flags.runs)

@@ -21,8 +21,11 @@ from evalflow.gate.experiments import runs_in
 from evalflow.gate.limits import ANY
 from evalflow.gate.rules import RunResults, with_escapes_failed
 from evalflow.gate.sequential import MoreHitsThan, Prediction, shuffled
-from evalflow.gate.verdict import FALSE_ALARMS, Gate
+from evalflow.gate.verdict import Gate
 
+# Each test nearly uses up its chance of being wrong. The rest of the stated 5% is a reserve, as a
+# resume that tries errors again is a second look.
+_ALPHA = 0.045
 # The bets suit a pass rate that is so many margins above, or below, the one that they test against.
 _ABOVE, _BELOW = 1.5, 2.0
 _REHEARSALS = 5
@@ -133,7 +136,7 @@ class QuickTest:
 
     def _test(self, bar: int, cases: Iterable[Prediction], margins: float) -> MoreHitsThan:
         excess = margins * self._plan.margin * len(self._plan.before)
-        return MoreHitsThan(bar, cases, excess, FALSE_ALARMS)
+        return MoreHitsThan(bar, cases, excess, _ALPHA)
 
     def _passes_for(self, change: Fraction | int, *, unknown: bool) -> Fraction:
         """How many of the drawn cases have to pass for this change."""

@@ -28,6 +28,8 @@ class Report(RunRecord):
         changes: Each case that broke or was fixed on a scorer.
         evidence: Why `confirm` counted or cleared each drop.
         gate: What fails this run and what does not, in sentences.
+        quick: With `quick`, the `margin`, `cases_run`, the `interval` of the change in the pass
+            rate, the `finding`, and what was `not_checked`.
         scorers: By name, each scorer's counts and limits.
         metrics: By name, each metric's `value`, `interval`, `baseline` and whether it `passed`.
         format: The version of report.json.

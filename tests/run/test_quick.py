@@ -9,6 +9,7 @@ import pytest
 
 from evalflow import LAST_GREEN, Allow, ConfigError, Evaluation, Reply, Score, Usage, metrics
 from evalflow.core.experiment import Experiment, Outcome
+from evalflow.gate.quick import QuickGate
 from evalflow.run.estimate import dry_run
 from evalflow.store.baselines import dump_experiment
 
@@ -175,10 +176,13 @@ def test_a_subject_that_always_crashes_has_no_verdict(shop):
 
 
 def test_a_resume_mends_an_error_that_came_after_the_finding(shop):
-    clean = shop.run()
-    shop.crashes = {shop.calls[-1]}
+    plan = shop.runner.plan(shop.evaluation(), quick=MARGIN, seed=1)
+    gate = QuickGate(plan.best_case(plan.gate.baseline), MARGIN, seed=1)
+    test = gate.plan.play(gate.plan.before, seed=1)
+    deciding, following = (int(name[1:]) for name in gate.order[test.cases - 1 : test.cases + 1])
+    shop.slow, shop.crashes = {deciding}, {following}
     report = shop.run()
-    assert (report.exit_code, report.quick.interval) == (3, clean.quick.interval)
+    assert (report.exit_code, report.quick.interval) == (3, test.interval())
     assert "--quick 15 --resume" in report.resume_command
     crashed, shop.crashes = shop.crashes, set()
     assert shop.run(resume=True, seed=None).exit_code == 0

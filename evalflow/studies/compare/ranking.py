@@ -297,7 +297,8 @@ def rank_stored_runs(runs: Mapping[str, RunRecord], by: str | None = None) -> Ra
                 "may not be the subject's."
             )
     # Where a run stopped may depend on its results, as it does with `--fail-fast`.
-    stopped = next((f"{name}: {run.stopped}" for name, run in runs.items() if run.stopped), None)
+    stops = {name: "it was a quick run" if x.quick else x.stopped for name, x in runs.items()}
+    stopped = next((f"{name}: {why}" for name, why in stops.items() if why), None)
     narrowed = {name: _narrowed(run, set(shared)) for name, run in runs.items()}
     criterion = Criterion() if by is None else for_stored_runs(by, runs.values())
     # The last run that has groups gives them, since an older one may be from before they were set.
