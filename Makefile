@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests import little of what is installed, so compiling all of it would be wasted.
+INSTALL ?= $(BIN)/python -m pip install --no-compile
 # Three processes keep two cores busy, since many tests wait. tests/support/tiers.py sets the order.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 # The tests start many processes, each of which would compile the package again.
@@ -40,9 +42,8 @@ $(VENV)/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-# The tests import little of what this installs, so compiling all of it would be wasted.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	$(INSTALL) --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.run
 
 .venv-local/.local: pyproject.toml

@@ -1,10 +1,11 @@
 """evalflow, pydantic-evals and Inspect on the same work, each as a whole process.
 
-    python -m benchmarks.speed [steady tail instant large start records] [--peers VENV]
+    python -m benchmarks.speed [steady instant start] [--peers VENV] [--rounds N] [--scale X]
+    python -m benchmarks.speed tail large records
     python -m benchmarks.speed [steady instant] --against CHECKOUT [--rounds N]
 
-The first takes about 40 minutes. The second compares this checkout of evalflow with another, and
-takes about 9. Both need the machine to themselves.
+The first takes about 5 minutes a round, and gives Prefect's floor too: as many tasks, with nothing
+of evalflow. The last compares this checkout with another. All need the machine to themselves.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import time
 import venv
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -28,6 +29,7 @@ CONTENDERS = Path(__file__).parent / "contenders"
 PEERS = ("pydantic_evals", "inspect")
 # Each case's seconds, and the concurrency.
 LOADS = {"steady": ([2] * 1000, 64), "instant": ([0] * 2000, 4)}
+FLOOR = "bare_prefect"
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,50 @@ class Bench:
     folder: Path
     env: dict[str, str]
     peers: Path
+    rounds: int = 1
+    scale: float = 1
+    """The share of the cases that a comparison runs."""
 
     def run(self, who: str, name: str, seconds: list[float], concurrency: int) -> Cost:
         work = self.folder / f"{name}.json"
         work.write_text(json.dumps(seconds))
         python = self.peers / "bin" / "python" if who in PEERS else sys.executable
         # Prefect's log line for each task would flatter evalflow, which leaves it out.
-        env = self.env | ({"PREFECT_LOGGING_LEVEL": "WARNING"} if who == "bare_prefect" else {})
+        env = self.env | ({"PREFECT_LOGGING_LEVEL": "WARNING"} if who == FLOOR else {})
         cost = timed([python, CONTENDERS / f"with_{who}.py", work, concurrency], env, self.folder)
         if who == "evalflow":
             recorded = last_runs_tasks(Path(env["PREFECT_HOME"]))
             if recorded != {"COMPLETED": 4 * len(seconds) + 1}:
                 raise SystemExit(f"{name}: task runs are missing: {recorded}")
-        time.sleep(2)  # lets the server finish what it was doing
+        if who not in PEERS:
+            self._let_the_server_finish()
         return cost
+
+    def _let_the_server_finish(self) -> None:
+        """A flow of bare tasks does not wait for its records, and they would slow the next run."""
+        earlier = None
+        while (recorded := last_runs_tasks(Path(self.env["PREFECT_HOME"]))) != earlier:
+            earlier = recorded
+            time.sleep(2)
+
+    def compare(self, peer: str, seconds: list[float], concurrency: int) -> Iterator[str]:
+        """The medians of evalflow, a peer and Prefect's floor, which take turns."""
+        seconds = seconds[: math.ceil(len(seconds) * self.scale)]
+        costs: dict[str, list[Cost]] = {peer: [], "evalflow": [], FLOOR: []}
+        for turn in range(self.rounds):
+            for who, found in costs.items():
+                found.append(self.run(who, f"compared-{turn}", seconds, concurrency))
+        theirs = median(cost.wall for cost in costs[peer])
+        for who, found in costs.items():
+            wall, cpu, megabytes = map(median, zip(*map(astuple, found), strict=True))
+            yield (
+                f"{who}: {wall:.1f} s, {wall / theirs:.2f} times {peer}; "
+                f"{cpu:.1f} s of CPU, {megabytes:.0f} MB"
+            )
 
 
 def steady(bench: Bench) -> Iterator[str]:
-    for who in ("evalflow", *PEERS):
-        wall = median(bench.run(who, f"steady-{n}", *LOADS["steady"]).wall for n in range(3))
-        yield f"{who}: {wall:.1f} s, {wall / 32:.2f} times the ideal 32 s"
+    return bench.compare("pydantic_evals", *LOADS["steady"])
 
 
 def tail(bench: Bench) -> Iterator[str]:
@@ -73,14 +99,7 @@ def tail(bench: Bench) -> Iterator[str]:
 
 
 def instant(bench: Bench) -> Iterator[str]:
-    costs = {
-        who: bench.run(who, "instant", *LOADS["instant"])
-        for who in ("evalflow", *PEERS, "bare_prefect")
-    }
-    for who, cost in costs.items():
-        yield f"{who}: {cost.wall:.1f} s, {cost.cpu / 2:.2f} ms CPU a case, {cost.megabytes:.0f} MB"
-    ratio = costs["evalflow"].cpu / costs["bare_prefect"].cpu
-    yield f"evalflow: {ratio:.2f} times a bare task's CPU"
+    return bench.compare("inspect", *LOADS["instant"])
 
 
 def large(bench: Bench) -> Iterator[str]:
@@ -90,13 +109,13 @@ def large(bench: Bench) -> Iterator[str]:
 
 
 def start(bench: Bench) -> Iterator[str]:
-    walls = {}
-    for who in ("evalflow", "bare_prefect"):
-        alone = Bench(bench.folder, environment(bench.folder / f"home-{who}"), bench.peers)
-        alone.env["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "120"
-        walls[who] = median([alone.run(who, "start", [0] * 10, 4).wall for _ in range(6)][1:])
-        yield f"{who}: {walls[who]:.1f} s"
-    yield f"evalflow: {walls['evalflow'] / walls['bare_prefect']:.2f} times a plain flow's wall"
+    """With no server running. The floor uses Prefect's temporary one, on the same database."""
+    env = environment(bench.folder / "home")
+    env["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "120"
+    alone = replace(bench, env=env, rounds=3 * bench.rounds)
+    for who in ("evalflow", "inspect", FLOOR):
+        alone.run(who, "warm-up", [0] * 10, 4)
+    return alone.compare("inspect", [0] * 10, 4)
 
 
 def records(bench: Bench) -> Iterator[str]:
@@ -146,10 +165,11 @@ def main() -> None:
     parser.add_argument("work", nargs="*", help=", ".join(WORK))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), help="made if missing")
     parser.add_argument("--against", type=Path, help="another checkout, in place of the peers")
-    parser.add_argument("--rounds", type=int, default=3, help="with --against")
+    parser.add_argument("--rounds", type=int, default=1, help="times that each tool runs")
+    parser.add_argument("--scale", type=float, default=1, help="the share of the cases to run")
     arguments = parser.parse_args()
     known = LOADS if arguments.against else WORK
-    names = arguments.work or list(known)
+    names = arguments.work or [name for name in ("steady", "instant", "start") if name in known]
     if not known.keys() >= set(names):
         parser.error(f"choose from {', '.join(known)}")
     if arguments.against:
@@ -167,7 +187,7 @@ def main() -> None:
         )
     for name in names:
         with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
-            bench = Bench(Path(temporary), {}, peers)
+            bench = Bench(Path(temporary), {}, peers, arguments.rounds, arguments.scale)
             if name in ON_A_TUNED_SERVER:
                 bench.env.update(stack.enter_context(server(bench.folder / "home")))
                 for who in ("evalflow", *PEERS):  # caches bytecode, and warms the server
