@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The tests import little of what is installed, so compiling all of it would be wasted.
 INSTALL ?= $(BIN)/python -m pip install --no-compile
 # Three processes keep two cores busy, since many tests wait. tests/support/tiers.py sets the order.
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 

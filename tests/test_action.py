@@ -143,8 +143,10 @@ evaluation = Evaluation("waiting", cases, subject=subject, scorers={"ok": "Done?
 """
 
 
-@pytest.mark.slow
-def test_a_cancelled_job_has_a_partial_report_and_its_next_attempt_resumes(job):
+def test_a_cancelled_job_has_a_partial_report_and_its_next_attempt_resumes(
+    job, prefect_server, monkeypatch
+):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
     (job.folder / "waiting.py").write_text(WAITING)
     job.run(FIND)
     results = Path(job.outputs["path"])

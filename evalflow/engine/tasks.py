@@ -15,6 +15,7 @@ from typing import Any
 from prefect import Flow, State, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
+from prefect.results import ResultRecord, ResultRecordMetadata  # type: ignore[attr-defined]
 from prefect.states import Cancelled, Completed, Failed
 
 from evalflow.core.errors import describe
@@ -31,6 +32,8 @@ from evalflow.subjects import Subject
 _LONGEST_NAME = 200
 _LONGEST_MESSAGE = 2_000
 _SUBFLOW_STATES = {"fail": "Missed", "error": "Errored", "unsure": "Unsure"}
+# Given no record, Prefect makes one for each task, and looks on the disk for where it would go.
+_NO_RESULT = ResultRecord(result=None, metadata=ResultRecordMetadata())
 
 _work: ContextVar[Work] = ContextVar("evalflow_work")
 _subflow: ContextVar["_Subflow"] = ContextVar("evalflow_subflow")
@@ -107,7 +110,7 @@ async def _perform() -> State[Any]:
         log = get_run_logger().error if ending.failed else get_run_logger().warning
         log("%s: %s", task_run_name(work.label), message)
     kind = Cancelled if ending.name == "Cancelled" else Failed if ending.failed else Completed
-    return kind(name=ending.name, message=message)
+    return kind(name=ending.name, message=message, data=_NO_RESULT)
 
 
 def _message(work: Work, text: str) -> str | None:

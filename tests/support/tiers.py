@@ -17,9 +17,13 @@ SLOW_FIXTURES = {"prefect_server", "api", "browser"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.path.parent.name in SLOW_FOLDERS or SLOW_FIXTURES.intersection(item.fixturenames):
+        # A file runs in one process. So do all of the sabotage tests, which share their histories.
+        folder = item.path.parent
+        group = folder if folder.name == "sabotage" else item.path
+        item.add_marker(pytest.mark.xdist_group(str(group.relative_to(config.rootpath))))
+        if folder.name in SLOW_FOLDERS or SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")
         elif not (item.get_closest_marker("slow") or item.get_closest_marker("local")):
             item.add_marker("quick")

@@ -201,7 +201,8 @@ async def _serve() -> None:
     # asyncio leaves this off for a socket that it did not make, and each answer is then 40 ms late.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     app = create_app(ephemeral=True)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
+    config = uvicorn.Config(app, log_level="error", lifespan="on", ws_per_message_deflate=False)
+    server = uvicorn.Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     while not server.started and not serving.done():
         await asyncio.sleep(0.005)
