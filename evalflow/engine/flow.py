@@ -27,6 +27,7 @@ from evalflow.engine.patches import storable
 from evalflow.engine.server.connection import connected, flow_run_url
 from evalflow.engine.tasks import PrefectTasks
 from evalflow.reports import EvalFailure, Report
+from evalflow.reports.html import compile_templates
 from evalflow.run import FlowRunInfo, Run, Session
 from evalflow.run.state import Control
 
@@ -160,6 +161,7 @@ _current: ContextVar[WaitedFlowRun[Any]] = ContextVar("evalflow_run")
 def call_flow(flow_run: WaitedFlowRun[Result]) -> Result:
     """Start a flow run and wait for its result, without hanging on a server that has gone."""
     run = flow_run.run
+    compile_templates()  # while the embedded server is still starting
     with connected() as connection:
         calling: list[Any] = []
 

@@ -237,6 +237,12 @@ def _script(name: str) -> str:
     return files("evalflow.reports").joinpath("templates", name).read_text(encoding="utf-8")
 
 
+def compile_templates() -> None:
+    """Do now what would otherwise make the first page take a quarter of a second longer."""
+    for name in _templates().list_templates(["html"]):
+        _templates().get_template(name)
+
+
 @cache
 def _templates() -> Environment:
     templates = Environment(
