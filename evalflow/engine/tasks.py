@@ -33,7 +33,7 @@ _LONGEST_NAME = 200
 _LONGEST_MESSAGE = 2_000
 _SUBFLOW_STATES = {"fail": "Missed", "error": "Errored", "unsure": "Unsure"}
 # Given no record, Prefect makes one for each task, and looks on the disk for where it would go.
-_NO_RESULT = ResultRecord(result=None, metadata=ResultRecordMetadata())
+_NO_RESULT: ResultRecord[None] = ResultRecord(result=None, metadata=ResultRecordMetadata())
 
 _work: ContextVar[Work] = ContextVar("evalflow_work")
 _subflow: ContextVar["_Subflow"] = ContextVar("evalflow_subflow")
