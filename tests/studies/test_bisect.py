@@ -262,6 +262,21 @@ def test_a_red_report_gives_the_range_and_the_command(repo, runner):
     assert not runner(evaluation).commit.clean
 
 
+def test_a_baseline_file_gets_a_new_commit_only_with_new_outcomes(repo, runner):
+    first, file = shop(repo), Path("evals/results/base.json")
+    evaluation = load_evaluation("evals/shop_eval.py")
+
+    def saved():
+        runner(evaluation, save=file)
+        return json.loads(file.read_text())["commit"]["id"]
+
+    assert saved() == first
+    second = repo.commit()
+    assert saved() == first
+    evaluation.data = [*evaluation.data, {"input": "z", "expected_output": "z"}]
+    assert saved() == second
+
+
 def test_what_cannot_be_bisected_is_refused_before_any_call(repo, tmp_path, monkeypatch):
     first, second = shop(repo), repo.commit()
     for good, bad, message in [

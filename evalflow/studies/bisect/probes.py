@@ -313,11 +313,13 @@ class Probes(Study[Bisection]):
         )
 
     def _example(self, found: Break, case: str, scorer: str) -> Example | None:
-        """A pass and a miss, each from as near to the break as the case was run."""
+        """A pass and a miss, each of the most usual kind and then nearest to the break."""
 
         def nearest(places: range, passed: bool) -> AttemptResult | None:
             attempts = (x for at in places for name, x in self._attempts[at] if name == case)
-            return next((x for x in attempts if _passes(x).get(scorer) is passed), None)
+            fitting = [x for x in attempts if _passes(x).get(scorer) is passed]
+            reasons = Counter(x.scores[scorer].explanation for x in fitting)
+            return max(fitting, key=lambda x: reasons[x.scores[scorer].explanation], default=None)
 
         before = nearest(range(found.before, -1, -1), True)
         after = nearest(range(found.after, self._last + 1), False)

@@ -136,7 +136,7 @@ class Bisection(Record):
 
 def bisection_document(found: Bisection, form: Form) -> Document:
     labels = {each.name: each.label for each in found.candidates}
-    ends = found.candidates[0].label, found.candidates[-1].label
+    ends = f"{found.candidates[0].label}..{found.candidates[-1].label}"
     spent = "" if found.cost is None else f", {dollars(found.cost)}"
     return Document(
         name(found.name),
@@ -147,12 +147,10 @@ def bisection_document(found: Bisection, form: Form) -> Document:
         lead=[line(found.conclusion, 2_000)],
         warnings=found.warnings,
         sections=[_probed(found), *(_breakage(each, labels, form) for each in found.breaks)],
+        facts_title="This search",
         facts=[
             Fact("Unexplained", names(found.unexplained, 20)),
-            Fact(
-                "Range",
-                [name(ends[0]), "..", name(ends[1]), f", {count(len(labels) - 1, 'change')}"],
-            ),
+            Fact("Range", [name(ends, 240), f", {count(len(labels) - 1, 'change')}"]),
             Fact("Calls", f"{found.calls:,}{spent}"),
             *locations(found.folder, "bisection.json", found.url),
         ],
