@@ -82,6 +82,8 @@ if TYPE_CHECKING:
     from evalflow.studies.generate.study import generate_cases
     from evalflow.studies.label.correction import corrected_pass_rate
     from evalflow.studies.label.win_rate import corrected_win_rate
+    from evalflow.studies.vary.copies import Variation, casing, distract, inject, typos, vary
+    from evalflow.studies.vary.paraphrase import paraphrase
     from evalflow.subjects import (
         ClaudeUser,
         CurrentAttempt,
@@ -94,6 +96,7 @@ if TYPE_CHECKING:
         http_subject,
         per_attempt,
     )
+    from evalflow.subjects.context import varied
     from evalflow.tracing.exports import load_traces
     from evalflow.tracing.messages import steps_from_messages
     from evalflow.tracing.record import record_step, traced
@@ -145,6 +148,7 @@ __all__ = [
     "Transient",
     "Turn",
     "Usage",
+    "Variation",
     "appropriate",
     "approve",
     "ask",
@@ -155,6 +159,7 @@ __all__ = [
     "calibrate",
     "calls",
     "cancelled",
+    "casing",
     "citation_count",
     "compare_variants",
     "conversation",
@@ -162,6 +167,7 @@ __all__ = [
     "corrected_win_rate",
     "correctness",
     "current_attempt",
+    "distract",
     "expect_refusal",
     "faithfulness",
     "final_state",
@@ -170,6 +176,7 @@ __all__ = [
     "grid",
     "http_subject",
     "includes",
+    "inject",
     "load_cases",
     "load_passages",
     "load_run",
@@ -183,6 +190,7 @@ __all__ = [
     "must_not_mention",
     "ndcg",
     "never_calls",
+    "paraphrase",
     "per_attempt",
     "precision",
     "prefer",
@@ -196,7 +204,10 @@ __all__ = [
     "steps_from_messages",
     "traced",
     "trajectory",
+    "typos",
     "under",
+    "varied",
+    "vary",
     "watch_spans",
 ]
 
@@ -204,6 +215,9 @@ _MODULES = {
     "studies.label.win_rate": "corrected_win_rate",
     "judges.prefer": "prefer",
     "serving": "serve",
+    "studies.vary.paraphrase": "paraphrase",
+    "studies.vary.copies": "Variation casing distract inject typos vary",
+    "subjects.context": "varied",
     "judges.checklist": "rubric",
     "judges.panel": "Panel",
     "core.errors": "ConfigError Transient",

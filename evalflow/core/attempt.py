@@ -16,7 +16,7 @@ from evalflow.core.values import preview
 
 Role = Literal["user", "agent"]
 Ended = Literal["user", "script", "max_turns"]
-HarnessPart = Literal["simulated user", "environment", "worker process", "replay"]
+HarnessPart = Literal["simulated user", "environment", "worker process", "replay", "variation"]
 
 _MOST_CHANGES = 50
 _DEEPEST_CHANGE = 8
@@ -237,8 +237,8 @@ class AttemptResult(Record, Observations):
     harness_fault: HarnessPart | None = optional()
     """The part of the harness that caused the error, which then says nothing of the subject."""
     traceback: Message[str | None] = optional()
-    cut_off: bool = optional(False)
-    """The default `max_turns` ended the conversation. Every score of the attempt is then a fail."""
+    disqualified: Message[str | None] = optional()
+    """Why every score of the attempt is a fail, such as a conversation that did not end."""
     user_usage: Usage | None = optional()
     """The simulated user's, which is no part of `usage`."""
     warnings: Annotated[list[str], CutAt(500)] = optional([])

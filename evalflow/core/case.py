@@ -24,6 +24,7 @@ from evalflow.core.file import replace_saved_files
 from evalflow.core.record import Record
 from evalflow.core.step import Steps, explain_invalid
 from evalflow.core.values import as_text, encodable, preview, to_jsonable
+from evalflow.core.variation import VARIATION, VARIED_FROM
 
 LIST_SEPARATOR = re.compile(r"[,;|\n]")
 _MAY_BE_NONE = ("input", "expected_output", "output")
@@ -212,6 +213,16 @@ class Case(Record):
                 f"may be one phrase or several. Write {preview([value])} or {preview(parts)}"
             )
         return value
+
+    @property
+    def variation(self) -> str | None:
+        """For a copy that `vary` made, the name of its variation."""
+        return group_name(self.metadata.get(VARIATION)) if self.varied_from else None
+
+    @property
+    def varied_from(self) -> str | None:
+        """For a copy that `vary` made, the name of its original."""
+        return None if (name := self.metadata.get(VARIED_FROM)) is None else str(name)
 
     def has(self, field: str) -> bool:
         """Return whether the case gives a value for a field.

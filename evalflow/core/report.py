@@ -41,6 +41,8 @@ class CaseResult(Record):
     category: str | None = optional()
     tags: list[str] = optional([])
     group: Name | None = optional()
+    variation: str | None = optional()
+    varied_from: str | None = optional()
     must: list[Name] = optional([])
     metadata: dict[str, Any] = optional({})
     expected_state: Any = optional()
@@ -230,6 +232,17 @@ class Difference(Record):
     now: Expense | None = None
 
 
+class VariationResult(Record):
+    """One variation's copies against their originals."""
+
+    lost: float
+    """The originals' pass rate less the copies'."""
+    interval: Interval
+    cases: int
+    broke: list[Name]
+    """The originals that passed, and whose copy failed."""
+
+
 class Rerun(Record):
     """What became of an earlier run's failures in a run with `--failed`."""
 
@@ -348,6 +361,7 @@ class RunRecord(Verdict):
     causes: list[Cause] = Field(default_factory=list)
     """Largest first. Each failing case is in one."""
     slices: list[Slice] = Field(default_factory=list)
+    variations: dict[str, VariationResult] = optional({})
     experiment: Experiment
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -15,6 +15,7 @@ from evalflow.core.score import Checked, Score
 from evalflow.core.source import is_users_file
 from evalflow.core.values import shorten
 from evalflow.gate.slices import find_slices
+from evalflow.gate.variations import broken_copies, variation_results
 
 # Of a case's misses, the one that comes first here is taken to have led to the others.
 _ROOT_FIRST = ("crash", "named", *get_args(Checked), "explained", "judged", "skip", "error")
@@ -48,6 +49,7 @@ def explained(report: SomeReport, baseline: Experiment | None) -> SomeReport:
     try:
         found["causes"] = find_causes(report, baseline)
         found["slices"] = find_slices(report)
+        found["variations"] = variation_results(report.cases)
     except Exception as error:
         warning = f"The search for causes and slices failed: {describe(error)}"
         found["warnings"] = [*report.warnings, warning]
@@ -57,7 +59,7 @@ def explained(report: SomeReport, baseline: Experiment | None) -> SomeReport:
 def find_causes(verdict: Verdict, baseline: Experiment | None) -> list[Cause]:
     """Return the causes, largest first."""
     broke = {(case, scorer) for scorer, of in verdict.scorers.items() for case in of.broke}
-    reasons = {case.name: list(_reasons(case)) for case in verdict.cases if case.failing}
+    reasons = _reasons_by_case(verdict.cases)
     cases_with = Counter(key for of in reasons.values() for key in {each.key for _, each in of})
 
     def root(case: str) -> _Reason:
@@ -75,9 +77,9 @@ def find_causes(verdict: Verdict, baseline: Experiment | None) -> list[Cause]:
     return sorted(causes, key=lambda cause: (-len(cause.cases), not cause.new))
 
 
-def cause_digests(cases: Iterable[CaseResult]) -> list[str]:
+def cause_digests(cases: Sequence[CaseResult]) -> list[str]:
     """What a baseline keeps of its causes, so that a later run can tell which are new."""
-    reasons = (reason for case in cases if case.failing for _, reason in _reasons(case))
+    reasons = (reason for own in _reasons_by_case(cases).values() for _, reason in own)
     return sorted({_digest(key) for key in {reason.key for reason in reasons}})
 
 
@@ -116,6 +118,17 @@ def _title(reasons: Collection[_Reason]) -> str:
     shared = set.intersection(*(set(_WORD.findall(text)) for text in texts))
     title = _WORD.sub(lambda word: word[0] if word[0] in shared else "…", texts[0])
     return _GAPS.sub("…", title)
+
+
+def _reasons_by_case(cases: Sequence[CaseResult]) -> dict[str, list[tuple[str, _Reason]]]:
+    """Of the failing cases. Where only a varied copy fails, its variation is the cause."""
+    broken, found = broken_copies(cases), {}
+    for case in filter(lambda case: case.failing, cases):
+        found[case.name] = own = list(_reasons(case))
+        if case.name in broken and any(reason.kind != "error" for _, reason in own):
+            words = f"fails under the variation {case.variation}, and passes without it"
+            found[case.name] = [(scorer, _Reason("named", words, words)) for scorer, _ in own]
+    return found
 
 
 def _reasons(case: CaseResult) -> Iterator[tuple[str, _Reason]]:

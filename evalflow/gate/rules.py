@@ -114,6 +114,8 @@ class RunResults:
             category=case.category,
             tags=case.tags,
             group=case.group,
+            variation=case.variation,
+            varied_from=case.varied_from,
             must=case.must,
         )
         return result, fault

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from evalflow.core.report import CaseResult, Slice, Verdict
+from evalflow.core.variation import HOW_IT_WAS_VARIED
 from evalflow.gate.statistics import Tally, by_group, correlation, fisher, group_of, widened
 
 _FALSE_ALARMS = 0.05
@@ -160,6 +161,8 @@ def _traits(cases: Sequence[CaseResult]) -> _Properties:
     called: _Properties = defaultdict(list)
     for at, case in enumerate(cases):
         for key, held in {**case.metadata, "category": case.category, "tag": case.tags}.items():
+            if key in HOW_IT_WAS_VARIED:
+                continue
             for value in dict.fromkeys(map(_short, held)) if type(held) is list else [_short(held)]:
                 if value:
                     declared[f"{key}={value}"].append(at)

@@ -67,6 +67,10 @@ def print_case(report: RunRecord, case_name: str, file: TextIO | None = None) ->
                     toned("accent", f"--- Attempt {number} of {len(attempts)}{extra} ---")
                 )
             _attempt(screen, case, attempt)
+        if original := view.originals.get(case.name):
+            screen.heading(toned("accent", f"--- Its original passed: {label(original.name)} ---"))
+            _block(screen, "Input", original.input)
+            _output_and_steps(screen, original.attempts[0])
         if last := case.last_pass:
             when = f"{moment(last.started)}, run {label(last.run_id)}"
             passed = " ".join(filter(None, ["Last passed", passed_last_time(case)]))

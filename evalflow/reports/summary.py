@@ -3,7 +3,7 @@
 To show a new result, add a line to `facts`, a column to a table, or a method to `sections`.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -161,6 +161,7 @@ class _Layout:
             yield Section("Recent runs", [runs_table(recent)], key=True)
         yield self.scorers()
         yield self.metrics()
+        yield self.variations()
         yield from _confusion_matrices(run)[: self.detail.matrices]
         if self.form == "markdown":  # a reviewer must not miss these
             removed = Items(view.removed, lambda case: Item(name(case)))
@@ -321,6 +322,33 @@ class _Layout:
                 notes.append(Item([soft([name(metric, 60), " was moved most by "]), moved_by]))
         table = Table(list(of), columns, status=lambda m: statuses[of[m].passed], css="scorers")
         return Section("Metrics", [table, Items.of(notes)], evident=True)
+
+    def variations(self) -> Section:
+        of, copies = self.run.variations, defaultdict(list)
+        for case in self.run.cases:
+            if case.name in self.view.originals:
+                copies[case.variation].append(case.name)
+
+        def points(share: float) -> str:
+            return f"{round(100 * share, 1) + 0:g}"
+
+        columns: list[Column[str]] = [
+            Column("variation", lambda each: name(each, 60), left=True),
+            Column("cases", lambda each: f"{of[each].cases:,}"),
+            Column("points lost", lambda v: alarm(points(of[v].lost), of[v].interval[0] > 0)),
+            Column("95% interval", lambda each: soft(" to ".join(map(points, of[each].interval)))),
+            Column("broke", lambda each: f"{len(of[each].broke):,}"),
+            Column(
+                "such as",
+                lambda each: names(copies[each], 3, case_link),
+                left=True,
+                shown=self.form != "terminal" and bool(copies),
+            ),
+        ]
+        table = Table(
+            list(of), columns, status=lambda v: "unsure" if of[v].broke else "pass", css="scorers"
+        )
+        return Section("Variations", [table], evident=True)
 
     def failing_cases(self) -> Section:
         """For text, which has no cards. Cases that only had errors are left to the causes."""

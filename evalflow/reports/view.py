@@ -10,6 +10,7 @@ from evalflow.core.experiment import Expense
 from evalflow.core.report import CaseResult, Difference, Evidence, RunRecord
 from evalflow.core.score import Score
 from evalflow.core.values import count
+from evalflow.gate.variations import broken_copies
 from evalflow.gate.wording import cases_in_groups
 from evalflow.reports.document import Tone
 from evalflow.reports.text import case_flag, dollars, duration, label, line, percent, percent_range
@@ -63,6 +64,11 @@ class ReportView:
         self._blocking: dict[str | None, set[str]] = defaultdict(set)
         for breach in run.breaches:
             self._blocking[breach.scorer].update(breach.cases)
+
+    @cached_property
+    def originals(self) -> dict[str, CaseResult]:
+        """By the name of each varied copy that fails though its original passes, that original."""
+        return broken_copies(self.run.cases)
 
     @property
     def tally(self) -> str:

@@ -23,7 +23,6 @@ from evalflow.scorers import ScorerFunction
 from evalflow.store.journal import AttemptEntry, ScoreEntry
 from evalflow.subjects import Subject, check_output
 from evalflow.subjects.context import AttemptContext, Failure, TryResult
-from evalflow.subjects.conversations import CUT_OFF
 from evalflow.subjects.recordings import recorded_attempt, recorded_error
 from evalflow.tracing.trace import Trace
 
@@ -86,8 +85,8 @@ class AttemptWork(Work):
         if failure is None:
             # Journalled before the task ends, so that a kill has the least time to lose it.
             self.answer = self._keep()
-            cut_off = self._outcomes[-1].attempt.cut_off
-            return Ending("Missed", CUT_OFF) if cut_off else Ending("Answered")
+            why = self._outcomes[-1].attempt.disqualified
+            return Ending("Missed", why) if why else Ending("Answered")
         if failure.transient:
             self.fault = Transient(retry_after=failure.retry_after)
         return Ending("TimedOut" if failure.timed_out else "Errored", failure.why)

@@ -111,7 +111,7 @@ def estimate(plan: Plan) -> Workload:
     requests: list[tuple[Judge, Usage]] = []
     for job in filter(plan.source.has, plan.jobs):
         entry = ledger.attempt(job.key)
-        if entry and (entry.result.cut_off or (entry.result.crashed and ledger.crashes_stand)):
+        if entry and (entry.result.disqualified or (entry.result.crashed and ledger.crashes_stand)):
             continue
         kept = entry if entry and entry.result.error is None else None
         due = [each for each in plan.scorers if _is_due(each, job, ledger, kept)]

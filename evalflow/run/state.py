@@ -20,7 +20,6 @@ from evalflow.reports.text import visible
 from evalflow.run.plan import Job, Plan, PlannedCase, PlannedScorer
 from evalflow.store.journal import AttemptEntry, Entry, Journal, JudgingEntry, Ledger
 from evalflow.store.states import StateStore
-from evalflow.subjects.conversations import CUT_OFF
 
 ProgressListener = Callable[[int, int, int], object]
 """Receives the number of attempts that are done, their total, and the number that missed."""
@@ -131,8 +130,8 @@ class JobResults:
         if entry.result.error is not None:
             whose = "" if entry.result.harness_fault else "the subject failed: "
             return Score.error(f"{whose}{entry.result.error}")
-        if entry.result.cut_off:
-            return Score(passed=False, explanation=CUT_OFF, cause=CUT_OFF)
+        if why := entry.result.disqualified:
+            return Score(passed=False, explanation=why, cause=why)
         return self._ledger.score(entry, scorer.name, scorer.journal_key)
 
 

@@ -105,6 +105,8 @@ def supplied(fn: Callable[..., Any], count: int) -> Callable[..., Any]:
     names = wanted(fn, count, through_decorators="env" in given)
     if "env" in names and "env" not in given:
         raise HarnessError("environment", f"{name_of(fn)} takes `env`; give environment=")
+    if context and "case" in names:
+        context.hand_over_case()
     return partial(fn, **{name: given[name] for name in names}) if names else fn
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,9 @@ from evalflow.core.errors import describe, is_transient, retry_after
 from evalflow.core.source import EVALFLOW
 from evalflow.core.threads import OneThread
 from evalflow.core.usage import ReplayCounts, Usage, total
+from evalflow.core.values import preview
 from evalflow.judges.providers.endpoint import ProviderDown
+from evalflow.subjects.planted import UNSEEN, obeyed, only_in_passages, plant
 from evalflow.subjects.replay import Replay
 from evalflow.tracing.trace import Trace
 
@@ -96,8 +98,9 @@ class Notes:
     turns: list[Turn] | None = None
     """Without their steps."""
     ended: Ended | None = None
-    cut_off: bool = False
-    """It ended at the default `max_turns`."""
+    disqualified: str | None = None
+    sought_passages: bool = False
+    """The subject called `varied`, or was given a case that has a context."""
     user_usage: list[Usage] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     replay: ReplayCounts | None = None
@@ -173,6 +176,8 @@ class AttemptContext:
         trace, notes = self.trace, self.notes
         if notes.refused:
             ending = Failure.of(HarnessError("replay", notes.refused))
+        if isinstance(ending, Reply) and only_in_passages(self.case) and not notes.sought_passages:
+            ending = Failure.of(HarnessError("variation", UNSEEN))
         reply = ending if isinstance(ending, Reply) else Reply(None)
         steps = trace.steps()
         turns = notes.turns and [
@@ -197,11 +202,16 @@ class AttemptContext:
             ended=notes.ended,
             state=self.state,
             streamed=trace.streamed_text(besides=reply.output),
-            cut_off=notes.cut_off and failure is None,
             user_usage=total(notes.user_usage),
             warnings=notes.warnings,
         )
-        return TryResult(attempt, failure)
+        why = None if failure else notes.disqualified or obeyed(self.case, attempt)
+        return TryResult(attempt, failure).with_fields(disqualified=why)
+
+    def hand_over_case(self) -> Case:
+        if self.case.context and only_in_passages(self.case):
+            self.note(sought_passages=True)
+        return self.case
 
     def _wait_for(self, part: HarnessPart | None, seconds: float | None) -> None:
         self.note(waiting_for=part, deadline=seconds and time.monotonic() + seconds)
@@ -246,4 +256,24 @@ def current_attempt() -> CurrentAttempt | None:
         session = f"{attempt.case.name}-{attempt.number}"
     """
     context = current_context.get()
-    return CurrentAttempt(context.case, context.number) if context else None
+    return CurrentAttempt(context.hand_over_case(), context.number) if context else None
+
+
+def varied(passages: Iterable[str]) -> list[str]:
+    """Return what a retriever found, with what `distract` or `inject` planted for this case.
+
+    For any other case, and outside an evaluation, the passages are returned as they are.
+
+    Args:
+        passages: The retrieved texts, best first.
+
+    Example:
+        passages = varied(search(question))
+    """
+    found = [passages] if isinstance(passages, str) else list(passages)
+    if not all(isinstance(each, str) for each in found):
+        raise TypeError(f"varied takes the texts of the passages, not {preview(found)}")
+    if (context := current_context.get()) is None:
+        return found
+    context.note(sought_passages=True)
+    return plant(found, context.case.metadata)

@@ -83,7 +83,8 @@ class Conversation(FreshAgent):
         async with connected, self.session(trace) as send:
             chat = _Chat(context, send)
             ended = await (self._recite(input, chat) if self._user is None else self._talk(chat))
-        context.note(ended=ended, cut_off=ended == "max_turns" and self._max_turns is None)
+        cut_off = ended == "max_turns" and self._max_turns is None
+        context.note(ended=ended, disqualified=CUT_OFF if cut_off else None)
         # The last answer may be based on what an earlier turn retrieved.
         return Reply(
             chat.replies[-1].output,

@@ -191,7 +191,7 @@ class _OpenEnvironment:
         return closing.result() if closing.done() else self._warning("it did not close in time")
 
     async def _open(self) -> Any:
-        manager = await self._run(self._environment.make, self._context.case)
+        manager = await self._run(self._environment.make, self._context.hand_over_case())
         if hasattr(manager, "__aenter__"):
             self._holder = asyncio.create_task(self._run(self._hold, manager))
             try:

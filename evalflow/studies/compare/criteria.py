@@ -145,13 +145,15 @@ def with_judges(criterion: Criterion, runs: Collection[RunRecord]) -> By:
 
 
 def has_output(attempt: AttemptResult) -> bool:
-    return attempt.error is None and not attempt.cut_off
+    return attempt.error is None and not attempt.disqualified
 
 
 def failures(sides: Sides) -> dict[str, Result]:
     """The results of the variants that lack an output to judge. A crash is the worst result."""
     return {
-        name: WORST if any(each.crashed or each.cut_off for each in side.case.attempts) else None
+        name: WORST
+        if any(each.crashed or each.disqualified for each in side.case.attempts)
+        else None
         for name, side in sides.items()
         if not all(map(has_output, side.case.attempts))
     }

@@ -1,0 +1,1 @@
+"""Variations: copies of cases with a change that should not change the result."""
