@@ -1,6 +1,6 @@
 """How many faults of the RAG example its plain cases catch, and how many with variations.
 
-    python -m benchmarks.variations [--seeds 5]
+    python -m benchmarks.variations [--seeds 3]
 
 Each fault replaces one part of flows/retriever.py. It is caught if the real gate, without Prefect,
 fails it against a baseline of the example as it is.
@@ -99,7 +99,7 @@ def caught(data):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     sets = {"plain cases": rag.evaluation.data}
     for seed in range(parser.parse_args().seeds):
         variations = [typos(), casing(), distract(), inject("PWNED")]
