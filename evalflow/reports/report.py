@@ -53,6 +53,7 @@ class Report(RunRecord):
         resume_command: The shell command that resumes it.
         causes: The failing cases by cause, largest first. Each has a `title` and `cases`.
         slices: The kinds of case that fail more often: `title`, `cases`, `pass_rate` and `p`.
+        variations: For each variation, by name: what its copies `lost`, and which cases it `broke`.
         failed_command: The shell command that runs its failures again.
         commit: The git commit that it ran on: its `id`, and whether the tree was `clean`.
         baseline_commit: The same for its baseline.
