@@ -1,10 +1,11 @@
-"""Five common ways to score an answer, and how often each agrees with a set of labels.
+"""Four common ways to score an answer, and how often each agrees with a set of labels.
 
     python -m flows.patterns                  # no key: skips what only a model can answer
     python -m flows.patterns --judge claude
 
 The 16 rows of patterns.jsonl are model-written and model-labelled. They show how each pattern is
-put together, and are far too few to rank judges by.
+put together, and are far too few to rank judges by. To set one answer against another, see
+replies.py.
 """
 
 import argparse
@@ -35,7 +36,6 @@ LABELS = {
     "factuality": "correct",
     "keywords": "correct",
     "faithfulness": "faithful",
-    "battle": "better",
     "helpfulness": "helpful",
 }
 
@@ -61,8 +61,6 @@ QUESTIONS = {
         sure=0.3,  # a judge spreads its belief over neighbouring levels
     ),
 }
-BETTER = "The output holds two answers to the input, A and B. Which is the better answer?"
-SIDES = {side: ask(BETTER, options=["A", "B"], passing=[side]) for side in "AB"}
 
 
 def score(name: str, cases: list[Case], scorers: dict, **settings) -> dict[str, dict[str, Score]]:
@@ -72,27 +70,6 @@ def score(name: str, cases: list[Case], scorers: dict, **settings) -> dict[str, 
         print(f"The run stopped: {report.stopped}", file=sys.stderr)
         sys.exit(3)
     return {case.name: case.scores for case in report.cases}
-
-
-def battle(**settings) -> dict[str, Score]:
-    """Each output against its rival, asked both ways round, since judges favour a position."""
-    cases = []
-    for row in ROWS:
-        for ours, theirs in ("AB", "BA"):
-            answers = dict(sorted({ours: row.output, theirs: row.metadata["rival"]}.items()))
-            name = f"{row.name} as {ours}"
-            cases.append(Case(name=name, input=row.input, output=answers, skip=[theirs]))
-    scores = score("patterns-battle", cases, SIDES, **settings)
-    return {row.name: both(*(scores[f"{row.name} as {s}"][s] for s in SIDES)) for row in ROWS}
-
-
-def both(first: Score, second: Score) -> Score:
-    for one in (first, second):
-        if one.status == "error":
-            return one
-    if first.status != second.status:
-        return Score(status="unsure", explanation="the verdict changed with the order")
-    return first
 
 
 def agreement(scores: list[Score], labels: list[bool]) -> str:
@@ -112,9 +89,6 @@ def compare(judge_name: str, results_dir: str) -> int:
     settings = {"judge": JUDGES[judge_name](), "results_dir": results_dir}
     takes_questions = judge_name not in ("overlap", "local")
     scores = score("patterns", ROWS, KEYLESS | (QUESTIONS if takes_questions else {}), **settings)
-    if takes_questions:
-        for name, result in battle(**settings).items():
-            scores[name]["battle"] = result
 
     print(f"Agreement with {len(ROWS)} model-labelled rows. Judge: {judge_name}.")
     print("The baseline always gives the commonest label.\n")

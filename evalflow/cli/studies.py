@@ -82,7 +82,7 @@ def compare(
     origin = VariantsOrigin(targets[0], variants or "variants")
     evaluation = load_evaluation(origin.target)
     plan = plan_comparison(
-        evaluation, origin.variants(), given, stop_early, origin, by=origin.by(by), labels=labels
+        evaluation, origin.variants(), given, stop_early, origin, by=by, labels=labels
     )
     if flags.dry_run:
         return print_dry_run(plan.dry_run(), flags.output, out)

@@ -98,7 +98,7 @@ class Redactor:
         self._secrets: list[_Secret] = []
         self._environment: dict[Any, Any] = {}
         self._lock = threading.Lock()
-        self._learn(secrets)
+        self.learn(secrets)
         self._read_environment()
 
     def __call__(self, text: str) -> str:
@@ -128,10 +128,11 @@ class Redactor:
         if variables != self._environment:
             with self._lock:
                 now = dict(variables)
-                self._learn(secrets_in({os.fsdecode(k): os.fsdecode(v) for k, v in now.items()}))
+                self.learn(secrets_in({os.fsdecode(k): os.fsdecode(v) for k, v in now.items()}))
                 self._environment = now
 
-    def _learn(self, secrets: Iterable[str]) -> None:
+    def learn(self, secrets: Iterable[str]) -> None:
+        """Redact these too, from now on."""
         known = {secret.value: secret for secret in self._secrets}
         for secret in secrets:
             for value in (encodable(secret.strip()), *_random_parts(secret)):

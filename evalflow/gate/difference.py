@@ -42,7 +42,8 @@ def between(old: RunRecord, new: RunRecord) -> Difference | None:
     has_pass_rule = shows_pass_rule([old, new])
     first, second = (VariantCase.all_of(run, has_pass_rule=has_pass_rule) for run in (old, new))
     tests = PairwiseTests(["new", "old"], stop_early=False)
-    for group in by_group((group_of(x), x.name) for x in new.cases if x.name in shared):
+    groups = by_group((group_of(case), case.name) for case in new.cases if case.name in shared)
+    for group in groups:
         tests.add(*(side_by_side({"new": second[case], "old": first[case]}) for case in group))
     [pair] = tests.pairs(finished=True)
     if pair.difference is None or pair.interval is None:
@@ -51,6 +52,7 @@ def between(old: RunRecord, new: RunRecord) -> Difference | None:
         value=pair.difference,
         interval=pair.interval,
         cases=pair.cases,
+        groups=len(groups) if len(groups) < pair.cases else None,
         paired=True,
         before=before,
         now=now,

@@ -276,9 +276,12 @@ class _Lead:
             self.total += lead * times
             self.squares += lead**2 * times
 
-    @property
-    def z(self) -> float:
-        return self.total / math.sqrt(self.squares) if self.total > 0 else 0.0
+    def z(self, scale: Scale) -> float:
+        """In standard errors, allowing for one difference as large as the results themselves."""
+        if self.total <= 1e-12:
+            return 0.0
+        unseen = (scale.highest - scale.lowest) ** 2 - self.squares / len(self.sums)
+        return self.total / math.sqrt(self.squares + max(0.0, unseen))
 
     def p(self) -> float:
         """Two-sided. With a pass or a fail for each case and no groups, it is McNemar's."""
@@ -406,12 +409,12 @@ class PairwiseTests:
         ]
 
     def _p(self, pair: _Differences, finished: bool) -> float:
-        return self._test(pair.lead(pair.leader), at_end=finished and pair in self._open)
+        return self._test(pair, pair.lead(pair.leader), at_end=finished and pair in self._open)
 
-    def _test(self, lead: _Lead, *, at_end: bool) -> float:
+    def _test(self, pair: _Differences, lead: _Lead, *, at_end: bool) -> float:
         if not self._stop_early:
             return lead.p()
-        return sequential_p(lead.z, len(lead.sums), lead.p() if at_end else 1.0)
+        return sequential_p(lead.z(pair.scale), len(lead.sums), lead.p() if at_end else 1.0)
 
     def _pair(
         self,
@@ -427,7 +430,7 @@ class PairwiseTests:
         bar = ALPHA / max(1, len(self._pairs) - len(direct))
         has_errors = pair.lead(a).total + pair.lead(b).total < -1e-12
         hidden = (winner is None and has_errors) and any(
-            self._test(pair.best_lead(name), at_end=at_end) <= bar for name in (a, b)
+            self._test(pair, pair.best_lead(name), at_end=at_end) <= bar for name in (a, b)
         )
         final_bar = bar * (1 - _ON_THE_WAY) if self._stop_early else bar
         return Pair(

@@ -17,7 +17,7 @@ _MEANINGS = {
     "second": "`second` is better.",
     "tie": "Neither is better in a way that matters.",
 }
-PREFERENCE = "preference"
+PREFERENCE = "by=prefer"
 """The name under which it is planned, and its key in a judge's `questions`."""
 ORDER_FLIP = "the judge's answer changed with the order"
 

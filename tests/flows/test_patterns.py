@@ -1,11 +1,9 @@
 import pytest
 
-from evalflow import Score
 from flows import patterns
 from tests.support.model_servers import AnthropicServer, Fault, Good
 
 RIGHT, WRONG = patterns.ROWS[:2]
-PASS, FAIL = Score(passed=True), Score(passed=False)
 
 
 @pytest.fixture
@@ -25,8 +23,6 @@ def compare(prefect_server, monkeypatch, tmp_path, capsys):
 
 
 def knowing(state, asked):
-    if asked.options == ["A", "B"]:
-        return next(side for side, text in state["output"].items() if "Canberra" in text)
     good = state["output"] == RIGHT.output
     return ("C" if good else "D") if "E" in asked.options else float(good)
 
@@ -36,23 +32,14 @@ def test_a_judge_that_knows_agrees_on_every_pattern(compare):
     assert compare("claude", Good(knowing)) == (0, lines)
 
 
-def test_errors_and_a_liking_for_one_position_earn_nothing(compare):
-    def reply(request):
-        return Good("A") if isinstance(request.state["output"], dict) else Fault(400)
-
-    code, lines = compare("claude", reply)
+def test_errors_earn_nothing(compare):
+    code, lines = compare("claude", Fault(400))
     assert code == 3
-    assert lines["battle"] == "0 of 2 1 of 2 2 unsure"
     assert lines["factuality"] == lines["helpfulness"] == "0 of 2 1 of 2 2 error"
 
 
 def test_the_keyless_judge_skips_what_it_cannot_answer(compare):
     code, lines = compare("overlap")
     skipped = [pattern for pattern, line in lines.items() if line.startswith("skipped")]
-    assert (code, skipped) == (0, ["factuality", "battle", "helpfulness"])
+    assert (code, skipped) == (0, ["factuality", "helpfulness"])
     assert lines["keywords"] == "2 of 2 1 of 2"
-
-
-def test_an_error_in_either_order_is_the_battles():
-    error = Score.error("down")
-    assert patterns.both(PASS, error).status == patterns.both(error, FAIL).status == "error"

@@ -11,7 +11,9 @@ from statsmodels.stats.multitest import multipletests
 
 from evalflow.gate.pairwise import (
     ALPHA,
+    WORST,
     PairwiseTests,
+    Scale,
     anytime_p,
     holm,
 )
@@ -133,3 +135,29 @@ def test_the_order_depends_on_the_seed_and_the_names_alone():
     names = [f"case {n}" for n in range(50)]
     assert shuffled(names, 1) == shuffled(names[::-1], 1) != shuffled(names, 2)
     assert sorted(shuffled(names, 1)) == sorted(names)
+
+
+def in_groups(groups, scale=None):
+    contest = PairwiseTests("ab", stop_early=False, scale=scale)
+    for group in groups:
+        contest.add(*({"a": a, "b": b} for a, b in group))
+    return contest.pairs(finished=True)[0]
+
+
+def test_scores_get_the_permutation_test_of_their_groups_sums():
+    groups = [[(5, 1), (2, 3)], [(4, 2)], [(1, 2)], [(5, 4), (3, 1)], [(4, 3)], [(5, 1)], [(3, 3)]]
+    sums = [sum(a - b for a, b in group) for group in groups]
+    theirs = stats.permutation_test([sums], sum, permutation_type="samples", vectorized=False)
+    pair = in_groups(groups)
+    assert (pair.p, pair.difference) == pytest.approx((theirs.pvalue, 12 / 9))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_crash_is_worse_than_any_result_on_a_scale_with_no_ends(sign):
+    pair = in_groups([[(WORST, sign * 7)]] * 6, Scale(0, 0))
+    assert (pair.winner, pair.losses) == ("b", 6)
+
+
+def test_a_run_of_small_wins_does_not_stop_early_where_a_loss_could_be_large():
+    assert played([(1, 0)] * 12, stop_early=True, finished=False)[0].decided
+    assert not played([(5, 4)] * 12, stop_early=True, finished=False)[0].decided

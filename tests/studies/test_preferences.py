@@ -1,6 +1,7 @@
 """Comparisons that a score, a metric or a judge's preferences decide, and labels on their pairs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ from evalflow.studies.compare.plan import plan_comparison
 from evalflow.studies.compare.ranking import rank_stored_runs
 from evalflow.studies.label.pairs import PairLabelling, find_comparison
 from flows import replies
+from tests.support.data import ROOT
 from tests.support.model_servers import AnthropicServer, Good
 
 BETTER = "Which is better?"
@@ -208,6 +210,38 @@ def test_the_example_on_the_command_line(prefect_server, capsys):
     assert json.loads(capsys.readouterr().out)["best"] == runs[0]
 
 
+def test_the_page_shows_a_late_difference_and_the_calls(evaluate, runner):
+    variants = {
+        name: lambda n, name=name: Reply("same " * 3_000 + name, steps=[f"{name}_tool"])
+        for name in ("yes", "no")
+    }
+    scorers = {"ok": lambda attempt: attempt.output.endswith("yes")}
+    found = runner.compare(evaluate(numbers(1), scorers=scorers), variants)
+    assert all(f"{end}</mark>" in found.html() for end in ("yes", "no"))
+    assert "yes_tool" in found.html()
+    assert f'href="../../{found.variants["no"].run_id}/report.html"' in found.html()
+
+
+def test_the_key_of_a_preferences_own_judge_is_never_stored(evaluate, runner, tmp_path):
+    class Keyed(FunctionJudge):
+        secrets = ("open-sesame-1234",)
+
+    judge = Keyed(lambda state, questions: dict.fromkeys(questions, Keyed.secrets[0]))
+    found = runner.compare(evaluate(numbers(1)), TEXTS, by=prefer(BETTER, judge=judge))
+    assert "[redacted]" in found.warnings[0]
+    assert not any(b"open-sesame" in x.read_bytes() for x in tmp_path.rglob("*") if x.is_file())
+
+
+def test_doctor_checks_the_judge_of_a_preference(tmp_path, capsys):
+    (tmp_path / "own_judge.py").write_text(
+        "from evalflow import *\n"
+        "evaluation = Evaluation('e', [{'input': 1}])\n"
+        "by = prefer('Which?', judge=FunctionJudge(lambda state, questions: {}))\n"
+    )
+    assert main(["doctor", "own_judge.py"]) == 1
+    assert "gave no answer" in capsys.readouterr().out
+
+
 def test_a_crash_loses_to_any_output(evaluate, runner):
     variants = TEXTS | {"long": raising(ValueError(), lambda n: n > 1, TEXTS["long"])}
     found = runner.compare(
@@ -310,6 +344,15 @@ class TestLabels:
         ]:
             with pytest.raises(ConfigError, match=message):
                 corrected_win_rate(comparison, "short", "long", wrong)
+
+    def test_stored_ones_still_decide_a_stored_comparison(self, tmp_path):
+        shutil.copytree(ROOT / "tests/fixtures/comparison-2", tmp_path, dirs_exist_ok=True)
+        [file] = tmp_path.glob("evals/results/comparisons/*/comparison.json")
+        stored = json.loads(file.read_text())
+        comparison = find_comparison(stored["id"], "evals/results")
+        assert json.loads(comparison.to_json()) == stored
+        labelling = PairLabelling(comparison, None, LabelFile.at("labels.jsonl"), size=3, seed=0)
+        assert (labelling.rate.labels, labelling.rate) == (3, comparison.pairs[0].corrected)
 
     def test_they_correct_a_judged_scorer_too(self, evaluate, runner):
         judge = picking(lambda state: "yes" if "more" in state["output"] else "no")

@@ -240,11 +240,14 @@ def plan_comparison(
             f"by must be the name of a scorer or a metric, or prefer(...), not {preview(by)}."
         )
     subjects, redact = _subjects(variants)
-    origin = origin or VariantsOrigin.of(evaluation, variants)
     settings = Settings.of(evaluation, given)
     name, results = settings.name, Results(Location.of(settings.results_dir))
     earlier = Comparisons(results).find(name, which) if (which := settings.run_to_resume) else None
+    # On the command line, a file's own `by` is the default. A resume keeps what it began with.
+    if origin and not isinstance(by, Preference) and (by or not earlier or earlier.by_preference):
+        by = origin.by(by)
     by = _restored_by(by, earlier, stop_early) if earlier else by
+    origin = origin or VariantsOrigin.of(evaluation, variants)
     # Data may come from a function, and every variant has to get the same cases from it.
     base = changed(evaluation, subject=next(iter(subjects.values())))
     base.data = rows = read_rows(Settings.of(base, given))
@@ -273,10 +276,8 @@ def plan_comparison(
         plan = make_plan(
             changed(base, subject=subject, name=full_name), own, history=False, load=load
         )
-        secrets = [*adapt(subject).secrets, *(x for judge in common.judges for x in judge.secrets)]
-        plans[variant] = replace(
-            plan, scorers=scorers, command=checked.command, redact=Redactor(secrets)
-        )
+        plan.redact.learn(secret for judge in common.judges for secret in judge.secrets)
+        plans[variant] = replace(plan, scorers=scorers, command=checked.command)
     if len({tuple(each.case.name for each in plan.cases) for plan in plans.values()}) > 1:
         raise ConfigError("A case's name holds a secret of one variant. Give it another name.")
     criterion = _criterion(by, common)
@@ -310,8 +311,6 @@ def _with_preference(evaluation: EvaluationArguments, by: object) -> EvaluationA
     scorers = evaluation.scorers or {"matches": matches()}
     if not isinstance(by, Preference):
         return evaluation
-    if PREFERENCE in scorers:
-        raise ConfigError(f"With by=prefer(...), no scorer can be named {PREFERENCE!r}.")
     return changed(evaluation, scorers={**scorers, PREFERENCE: by})
 
 

@@ -222,12 +222,17 @@ class _Layout:
             winners = sorted(self.numbers[each] for each in self.variants[who].beaten_by)
             return ", ".join(f"#{number}" for number in winners) or "none"
 
+        def report(who: str) -> Text:
+            return Span("report", link=f"../../{quote(self.variants[who].run_id)}/report.html")
+
         html = self.form == "html"
         columns: list[Column[str]] = [
             Column("", lambda who: soft(f"#{self.numbers[who]}"), left=True, shown=not html),
             Column("variant", self._mention if html else variant, left=True),
             *self._figures(),
             Column("beaten by", beaten_by, left=True, css="soft", shown=html),
+            # A comparison of stored runs may be written anywhere, so it cannot link to them.
+            Column("", report, shown=html and self.comparison.flow_run_id is not None),
         ]
         return Section("Variants", [Table(list(self.variants), columns)], evident=True)
 
@@ -241,7 +246,7 @@ class _Layout:
         uneven = len({each.cases for each in variants}) > 1
         errors = any(each.errors for each in variants)
         by, passes = self.comparison.by, self._shows_pass_rate
-        title = "win rate" if by.kind == "preference" else name(by.name, 24)
+        title = "judge's win rate" if by.kind == "preference" else name(by.name, 24)
         scorers = [each for each in scorers if each != by.name and passes]
         metrics = [each for each in metrics if each != by.name]
         columns: list[Column[str]] = [
@@ -310,7 +315,6 @@ class _Layout:
             Column("ahead", lambda pair: self._mention(pair.a), left=True),
             Column("behind", lambda pair: self._mention(pair.b), left=True),
             *(_PREFERENCES if by.kind == "preference" else self._differences()),
-            Column("by labels", _corrected, shown=any(pair.corrected for pair in pairs)),
             Column("p", lambda pair: "<0.001" if pair.p < 0.001 else f"{pair.p:.2g}"),
             Column("result", self._result, left=True),
         ]
@@ -393,9 +397,7 @@ class _Layout:
         yield Fact("Judge", judge_work(comparison.judging))
         if self.form == "html":
             for who, each in self.variants.items():
-                # Beside comparisons/ID/. A comparison of stored runs may be written anywhere.
-                link = f"../../{quote(each.run_id)}/report.html" if comparison.flow_run_id else None
-                yield Fact(f"Run of #{self.numbers[who]}", Span(each.folder, "code", link=link))
+                yield Fact(f"Run of #{self.numbers[who]}", Span(each.folder, "code"))
         yield from locations(comparison.folder, "comparison.html", comparison.url)
         if comparison.exit_code:
             yield Fact("Resume", command(comparison.resume_command), key=True)
@@ -412,10 +414,11 @@ class _Layout:
 def corrected_in_words(pair: Pair) -> str:
     assert pair.corrected is not None
     rate = pair.corrected
-    verdict = f"{label(pair.winner)} is better" if pair.winner else "that decides nothing yet"
+    verdict = f"{label(pair.winner)} is better" if pair.winner else "the pair is open"
     return (
         f"By the judge, {label(pair.a)} wins {percent(rate.uncorrected)} against {label(pair.b)}. "
-        f"Corrected by {count(rate.labels, 'label')}: {_corrected(pair)}, so {verdict}."
+        f"Corrected by {count(rate.labels, 'label')}: {percent(rate.value)} "
+        f"({percent_range(rate.interval)}), so {verdict}."
     )
 
 
@@ -423,11 +426,6 @@ def _leader_first(pair: Pair, by: By) -> Pair:
     """The pair with the variant that is ahead as `a`."""
     lead = pair.corrected.value - 0.5 if pair.corrected else by.sign * (pair.difference or 0)
     return pair.turned() if (pair.winner == pair.b if pair.decided else lead < 0) else pair
-
-
-def _corrected(pair: Pair) -> str:
-    rate = pair.corrected
-    return f"{percent(rate.value)} ({percent_range(rate.interval)})" if rate else "-"
 
 
 def _win_rate_interval(pair: Pair) -> str:

@@ -10,13 +10,13 @@ from evalflow.core.attempt import AttemptResult
 from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
 from evalflow.core.report import CaseResult, CorrectedRate, RunRecord
-from evalflow.gate.pairwise import ALPHA, Pair, sequential_p
+from evalflow.gate.pairwise import ALPHA, Pair
 from evalflow.store.labels import LabelFile, PairDraw, PairLabel, references_of, seen_of
 from evalflow.store.location import Location, locked
 from evalflow.store.runs import RunFolder, read_record
 from evalflow.studies.compare.ranking import beaten_by, best_of
 from evalflow.studies.compare.report import Comparison, corrected_in_words, ranked
-from evalflow.studies.label.win_rate import corrected_lead, judged_pair, to_label
+from evalflow.studies.label.win_rate import corrected_lead, judged_pair, labels_p, to_label
 
 Choice = Literal["first", "second", "tie"]
 
@@ -216,13 +216,12 @@ class _Outputs:
         # Random samples of the same outputs are still a random sample when taken together.
         leads = {case: lead for _, sample in samples for case, lead in sample.items()}
         groups, outcomes = comparison.case_groups, pair.outcomes or ""
-        lead, last = corrected_lead(groups, outcomes, leads), 1.0
+        lead, at_planned = corrected_lead(groups, outcomes, leads), None
         planned, first = min(samples[0][0].size, len(self._cases)), samples[0][1]
         # With `stop_early`, the judge's lead chose where the cases end, so no look was planned.
         if len(first) >= planned and not comparison.stop_early:
-            then = corrected_lead(groups, outcomes, dict(list(first.items())[:planned]))
-            last = max(then.p, lead.p) if then.z * lead.z > 0 else 1.0
-        p = sequential_p(abs(lead.z), lead.size, last)
+            at_planned = corrected_lead(groups, outcomes, dict(list(first.items())[:planned]))
+        p = labels_p(lead, at_planned)
         is_whole = comparison.stop_early or not comparison.stopped
         decided = is_whole and p <= ALPHA / len(comparison.pairs)
         return pair.model_copy(

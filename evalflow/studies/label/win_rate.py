@@ -12,12 +12,21 @@ from typing import NamedTuple
 from evalflow.core.errors import ConfigError, choices
 from evalflow.core.report import CorrectedRate, Estimate
 from evalflow.core.values import preview
-from evalflow.gate.pairwise import ALPHA, Pair, PairOutcome, as_decided
+from evalflow.gate.pairwise import ALPHA, Pair, PairOutcome, as_decided, sequential_p
 from evalflow.gate.statistics import by_group, student
 from evalflow.studies.compare.ranking import ComparisonRecord
 
-_JUDGED = {PairOutcome.WIN: 1, PairOutcome.LOSS: -1, PairOutcome.TIE: 0, PairOutcome.JUDGE_ERROR: 0}
-_KNOWN = {PairOutcome.OTHER_CRASHED: 1, PairOutcome.CRASHED: -1, PairOutcome.SAME: 0}
+_JUDGED: dict[str, int] = {
+    PairOutcome.WIN: 1,
+    PairOutcome.LOSS: -1,
+    PairOutcome.TIE: 0,
+    PairOutcome.JUDGE_ERROR: 0,
+}
+_KNOWN: dict[str, int] = {
+    PairOutcome.OTHER_CRASHED: 1,
+    PairOutcome.CRASHED: -1,
+    PairOutcome.SAME: 0,
+}
 # A judge that agrees with every label may still be wrong now and then. So the labels are taken to
 # differ from it by at least as much as if it had picked the wrong winner this often.
 _FEWEST_MISTAKES = 2.5
@@ -96,7 +105,7 @@ def corrected_win_rate(
     lead = corrected_lead(cases, pair.outcomes or "", sample)
     if a != pair.a:
         lead = lead._replace(value=-lead.value, z=-lead.z)
-    rate = lead.win_rate(decided=lead.p <= ALPHA)
+    rate = lead.win_rate(decided=labels_p(lead, lead) <= ALPHA)
     return Estimate(value=rate.value, interval=rate.interval)
 
 
@@ -122,7 +131,7 @@ def to_label(comparison: ComparisonRecord, pair: Pair) -> list[str]:
 
 def corrected_lead(groups: Mapping[str, str], outcomes: str, labels: Mapping[str, int]) -> Lead:
     """`groups` and `outcomes` are by case. `labels` has 1, 0 or -1 for a sample of `to_label`."""
-    every = dict(zip(groups, map(PairOutcome, outcomes), strict=True))
+    every = dict(zip(groups, outcomes, strict=True))
     judged = {case: _JUDGED[each] for case, each in every.items() if each in _JUDGED}
     known = {case: _KNOWN[each] for case, each in every.items() if each in _KNOWN}
     cases, size = len(judged) + len(known), len(labels)
@@ -158,6 +167,16 @@ def corrected_lead(groups: Mapping[str, str], outcomes: str, labels: Mapping[str
         labels=size,
         uncorrected=(sum(judged.values()) + sum(known.values())) / cases,
     )
+
+
+def labels_p(now: Lead, at_planned: Lead | None) -> float:
+    """A p-value that may be looked at after every label, as that of `stop_early` may.
+
+    `at_planned` is the lead when the sample reached the size that it began with, if it has.
+    """
+    holds = at_planned is not None and at_planned.z * now.z > 0
+    last = max(now.p, at_planned.p) if at_planned and holds else 1.0
+    return sequential_p(abs(now.z), now.size, last)
 
 
 def _weight(said: Sequence[int], labels: Sequence[int]) -> float:
