@@ -44,11 +44,12 @@ def flush_often() -> None:
 
 
 def start_sooner() -> None:
-    """Leave out two parts of the start-up that a run has no use for.
+    """Leave out the parts of the start-up that a run has no use for.
 
     FastAPI builds each router that a request is tried against, so those of a run go first. And
-    Prefect hashes all its settings twice, for a cache of apps that here holds only one.
+    Prefect goes through all its settings three times: for a cache of apps, and to format its log.
     """
+    from prefect.logging import configuration
     from prefect.server.api import server
     from prefect.settings import Settings
 
@@ -56,6 +57,7 @@ def start_sooner() -> None:
     routers = sorted(server.API_ROUTERS, key=lambda router: router.prefix[1:] not in used)
     server.API_ROUTERS = tuple(routers)  # type: ignore[assignment]
     Settings.hash_key = lambda _: ""  # type: ignore[method-assign,assignment]
+    configuration.setup_logging = lambda: {}  # type: ignore[assignment,misc]
 
 
 def queue_for_writes() -> None:
