@@ -3,7 +3,7 @@
     python -m benchmarks.patches [NAME ...]
 
 Two processes take turns at the same run, each with a server of its own. One uses a copy of evalflow
-in which the patch does nothing. Only one trial counts start-up. All take about ten minutes.
+in which the patch does nothing. Start-up is not counted. All of it takes about ten minutes.
 """
 
 import argparse
@@ -24,8 +24,6 @@ import psutil
 
 from benchmarks.rig import CHECKOUT, environment, server
 
-STARTING = "server CPU from its start"
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -39,7 +37,6 @@ class Trial:
 TRIALS = {
     "send_fewer_states": Trial(lasting=False, cases=150, rounds=3, measure="client CPU"),
     "load_certificates_once": Trial(lasting=False, cases=10, rounds=12, measure="client CPU"),
-    "start_sooner": Trial(lasting=False, cases=5, rounds=6, measure=STARTING),
     "flush_often": Trial(lasting=False, cases=10, rounds=12, measure="wall"),
     "queue_for_writes": Trial(lasting=False, cases=10, rounds=20, measure="wall"),
     "spare_the_automations": Trial(lasting=True, cases=150, rounds=3, measure="server CPU"),
@@ -114,35 +111,20 @@ def side(without: str | None, *, lasting: bool) -> Iterator[Side]:
         yield made
 
 
-def in_turns(name: str, trial: Trial) -> list[list[float]]:
-    """Each round's seconds with the patch, and without."""
-    rng, seconds = random.Random(0), [[], []]
+def compare(name: str) -> str:
+    trial, rng = TRIALS[name], random.Random(0)
+    seconds: dict[Side, list[float]] = {}
     # Both are new, since a server with more history is slower.
     with side(None, lasting=trial.lasting) as patched, side(name, lasting=trial.lasting) as plain:
         for turn in range(trial.rounds):
-            for index in (1, 0) if turn % 2 else (0, 1):
+            for each in (plain, patched) if turn % 2 else (patched, plain):
                 time.sleep(rng.random())  # or the runs would fall in step with the flushes
-                seconds[index].append((patched, plain)[index].run(trial.cases)[trial.measure])
-    return seconds
-
-
-def starting(without: str | None) -> float:
-    with side(without, lasting=False) as new:
-        (embedded,) = psutil.Process(new.client.pid).children()
-        return sum(embedded.cpu_times()[:2])
-
-
-def compare(name: str) -> str:
-    trial = TRIALS[name]
-    if trial.measure == STARTING:
-        rounds = [(starting(None), starting(name)) for _ in range(trial.rounds)]
-        patched, plain = zip(*rounds, strict=True)
-    else:
-        patched, plain = in_turns(name, trial)
+                seconds.setdefault(each, []).append(each.run(trial.cases)[trial.measure])
     without, with_it = (
-        f"{mean(found):.2f} s ({min(found):.2f} to {max(found):.2f})" for found in (plain, patched)
+        f"{mean(found):.2f} s ({min(found):.2f} to {max(found):.2f})"
+        for found in (seconds[plain], seconds[patched])
     )
-    saved = 1 - mean(patched) / mean(plain)
+    saved = 1 - mean(seconds[patched]) / mean(seconds[plain])
     return (
         f"{name} saves {saved:.0%} of {trial.measure} for {trial.cases} cases: "
         f"{without} without, {with_it} with; mean of {trial.rounds}"

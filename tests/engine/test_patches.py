@@ -34,7 +34,8 @@ def test_prefects_internal_logger_has_handlers_of_its_own():
 
 def test_every_patch_fits_the_installed_server():
     """In a process of its own, since the patches cannot be undone."""
-    calls = "p.queue_for_writes(); p.start_sooner(); p.patch_lasting()"
-    code = f"from evalflow.engine.server import patches as p; {calls}"
+    code = (
+        "from evalflow.engine.server import patches as p; p.queue_for_writes(); p.patch_lasting()"
+    )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "does not fit" not in done.stderr

@@ -12,7 +12,7 @@ from typing import Any
 
 
 def patch_embedded() -> None:
-    _apply(flush_often, queue_for_writes, start_sooner)
+    _apply(flush_often, queue_for_writes)
 
 
 def patch_lasting() -> None:
@@ -41,23 +41,6 @@ def flush_often() -> None:
 
     usual = _function(task_run_recorder, "consumer", "flush_every")
     task_run_recorder.consumer = lambda **given: usual(**given | {"flush_every": 0.2})
-
-
-def start_sooner() -> None:
-    """Leave out the parts of the start-up that a run has no use for.
-
-    FastAPI builds each router that a request is tried against, so those of a run go first. And
-    Prefect goes through all its settings three times: for a cache of apps, and to format its log.
-    """
-    from prefect.logging import configuration
-    from prefect.server.api import server
-    from prefect.settings import Settings
-
-    used = {"flows", "flow_runs", "task_runs", "logs", "artifacts", "events", "admin", "csrf-token"}
-    routers = sorted(server.API_ROUTERS, key=lambda router: router.prefix[1:] not in used)
-    server.API_ROUTERS = tuple(routers)  # type: ignore[assignment]
-    Settings.hash_key = lambda _: ""  # type: ignore[method-assign,assignment]
-    configuration.setup_logging = lambda: {}  # type: ignore[assignment,misc]
 
 
 def queue_for_writes() -> None:
