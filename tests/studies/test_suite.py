@@ -125,7 +125,7 @@ def test_each_evaluation_is_found_once():
         """
         from _base import base
         from common import make
-        one, two = make("one"), make("two")
+        one, two = make("one"), make("two").flow()
         by_language = {language: make(language) for language in ("de", "fr")}
         every = [one, two]
         """,

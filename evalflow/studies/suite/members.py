@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from evalflow.core.errors import ConfigError
+from evalflow.core.signatures import is_instance
 from evalflow.run.loader import import_root, load_evaluation, load_module
 from evalflow.settings import EvaluationArguments
 
@@ -115,7 +116,9 @@ def _held_by(module: ModuleType, place: str) -> list[Member]:
     for variable, value in vars(module).items():
         is_container = type(value) in (list, tuple, dict)
         items = (value.values() if type(value) is dict else value) if is_container else [value]
-        for each in items if not variable.startswith("_") else ():
+        for item in items if not variable.startswith("_") else ():
+            is_flow = is_instance(item, "prefect", "Flow")
+            each = getattr(item, "evaluation", None) if is_flow else item
             if isinstance(each, EvaluationArguments) and not (is_container and id(each) in held):
                 held[id(each)] = Member(each, place, None if is_container else variable)
     own = {key for key, each in held.items() if each.evaluation.origin.namespace is vars(module)}
