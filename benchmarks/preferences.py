@@ -1,6 +1,6 @@
 """False winners when scores or judges decide a comparison, and how well labels correct a judge.
 
-    python -m benchmarks.preferences DATA [--trials 1000] [--only PART ...]
+    python -m benchmarks.preferences DATA [--trials 2000] [--only PART ...]
 
 DATA is the folder with llmbar.jsonl. Results go through the tests and the correction that a real
 comparison uses, with no server and no model.
@@ -197,7 +197,7 @@ def llmbar_worst_case(data: Path, trials: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--only", nargs="+", choices=["equal", "biased", "llmbar", "worst"])
     flags = parser.parse_args()
     parts = {
