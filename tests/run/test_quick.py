@@ -230,3 +230,12 @@ def test_a_dry_run_estimates_the_calls(shop):
     shop.run(repeats=2)
     assert found.facts["quick"]["subject_calls"] == pytest.approx(len(shop.calls), rel=0.3)
     assert "With --quick, an unchanged subject would take about" in "".join(found.lines)
+
+
+@pytest.mark.parametrize(("flag", "points"), [(["--quick"], 5), (["--quick", "12.5"], 12.5)])
+def test_the_flag_takes_points(shop, monkeypatch, capfd, flag, points):
+    monkeypatch.setattr("evalflow.cli.run.check_server", lambda: None)
+    with pytest.raises(SystemExit) as ended:
+        shop.evaluation().main([*flag, "--dry-run"])
+    assert ended.value.code == 0
+    assert f"less than {points} points below" in capfd.readouterr().out
