@@ -22,6 +22,7 @@ from evalflow.reports.text import visible
 from evalflow.settings import Given
 from evalflow.studies.generate.blanks import fill_in_the_blanks
 from evalflow.studies.generate.case_file import as_lines, write_new
+from evalflow.studies.generate.result import review_command
 from evalflow.studies.generate.study import SETTINGS, UNANSWERABLE_SHARE, Generating
 
 _TEMPLATES = files("evalflow.cli") / "starter_files"
@@ -84,6 +85,7 @@ def _write_rag_cases(docs: Path, file: Path, given: Given, out: TextIO) -> int:
         raise ConfigError(f"{docs} has no whole sentence to make a case from.")
     encode = Encoder(Redactor()).value
     _write(file, as_lines(encode(draft.row("rule")) for draft in drafts), out)
+    print(f"Keep, edit or drop each case with:\n  {visible(review_command(str(file)))}", file=out)
     better = shlex.join([program("evalflow"), "generate", str(docs), "--out", str(file)])
     print(
         f"With no model to write questions, its {count(len(drafts), 'case')} are sentences with a "

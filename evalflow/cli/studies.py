@@ -27,7 +27,9 @@ from evalflow.studies.calibrate.scoring import run_calibration
 from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
 from evalflow.studies.compare.report import Comparison, print_comparison
 from evalflow.studies.compare.runs import FOR_VARIANTS, VariantRuns, compare_stored_runs
-from evalflow.studies.label.sample import Labelling
+from evalflow.studies.generate.review import CaseReview
+from evalflow.studies.label.pairs import PairLabelling, find_comparison
+from evalflow.studies.label.sample import SAMPLE, Labelling
 from evalflow.studies.rescore import NOT_FOR_A_RESCORE, plan_rescore
 
 # The last two may come from the environment, where they are meant for other commands.
@@ -154,11 +156,12 @@ def rescore(target: str, run: str, /, *, flags: Printing = USUAL, out: Out, **gi
 
 
 def label(
-    run: str,
+    target: str,
     /,
     *,
     scorer: str | None = None,
-    sample: int = 50,
+    pair: tuple[str, str] | None = None,
+    sample: int = SAMPLE,
     seed: int = 0,
     labels: str = DEFAULT_LABELS,
     port: int = 0,
@@ -167,16 +170,19 @@ def label(
     results_dir: str = DEFAULT_RESULTS,
     out: Out,
 ) -> None:
-    """Label a random sample of a run's outputs in the browser, to learn the true pass rate.
+    """In the browser, label a run or a comparison to check its judge, or review cases.
 
     Parameters
     ----------
-    run
-        A run's id or a part of it, the path of its folder, latest or last-green.
+    target
+        A run (its id or a part of it, its folder, latest or last-green), a comparison (its id or
+        folder), or a .jsonl file of generated cases.
     scorer
         The scorer to label for. It may be left out if the run has only one.
+    pair
+        The two variants of a comparison to label. By default, the judge's two leaders.
     sample
-        How many outputs to label; 50 by default. A larger sample goes on from a smaller one.
+        How many to label; 50 by default. A larger sample goes on from a smaller one.
     seed
         Draws another sample.
     labels
@@ -191,10 +197,24 @@ def label(
         The folder or URL that holds the runs.
     """
     from evalflow.viewer.label import serve_page  # starlette is slow to import
+    from evalflow.viewer.label_items import Cases, Items, Outputs, Pairs
 
-    report = find_report(run, results_dir, name)
-    labelling = Labelling(report, scorer, LabelFile.at(labels), size=sample, seed=seed)
-    serve_page(labelling, port, out, open_browser=not no_open)
+    def refuse(kind: str, **given: object) -> None:
+        if flag := next((flag for flag, value in given.items() if value), None):
+            raise ConfigError(f"--{flag} does not apply to {kind}.")
+
+    items: Items
+    if target.lower().endswith((".jsonl", ".ndjson")):
+        refuse("a file of cases", scorer=scorer, pair=pair, sample=sample != SAMPLE, seed=seed)
+        items = Cases(CaseReview(target))
+    elif comparison := find_comparison(target, results_dir):
+        refuse("a comparison", scorer=scorer)
+        items = Pairs(PairLabelling(comparison, pair, LabelFile.at(labels), size=sample, seed=seed))
+    else:
+        report = find_report(target, results_dir, name)
+        refuse("a run", pair=pair)
+        items = Outputs(Labelling(report, scorer, LabelFile.at(labels), size=sample, seed=seed))
+    serve_page(items, port, out, open_browser=not no_open)
 
 
 @setting_flags([*JUDGE_FLAGS, "cache", "results_dir"], "a calibration")

@@ -84,6 +84,8 @@ class Score(Record):
     """Indexes into the attempt's steps of those that are extra, differ or are out of order."""
     wrong_turns: list[int] | None = optional()
     """The turns that wrote a wrong value into the state, numbered by the user's messages."""
+    criterion: Message[str | None] = optional()
+    """For `mentions`: the phrases that it looked for, which the labelling page shows."""
     claims: Annotated[list[Claim] | None, CutAt(2_000)] = optional()
     """For faithfulness: each claim of the output, with its verdict."""
     retries: int = optional(0)

@@ -56,7 +56,7 @@ def html(
     script = (_script("keys.js") if navigation else "") + (_script("report.js") if cases else "")
     rows = groupby(document.key_sections_first, key=lambda section: section.beside)
     return (
-        _templates()
+        templates()
         .get_template("document.html")
         .render(
             document=document,
@@ -191,7 +191,7 @@ def _stored_files(run: RunRecord, names: dict[str, str]) -> Iterator[tuple[File,
 
 
 def _macro(template: str, name: str) -> Callable[..., Markup]:
-    found: Callable[..., Markup] = getattr(_templates().get_template(template).module, name)
+    found: Callable[..., Markup] = getattr(templates().get_template(template).module, name)
     return found
 
 
@@ -239,13 +239,13 @@ def _script(name: str) -> str:
 
 def compile_templates() -> None:
     """Do now what would otherwise make the first page take a quarter of a second longer."""
-    for name in _templates().list_templates(["html"]):
-        _templates().get_template(name)
+    for name in templates().list_templates(["html"]):
+        templates().get_template(name)
 
 
 @cache
-def _templates() -> Environment:
-    templates = Environment(
+def templates() -> Environment:
+    found = Environment(
         loader=PackageLoader("evalflow.reports"),
         autoescape=True,
         finalize=_visible,
@@ -254,11 +254,11 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters |= {function.__name__: function for function in _FILTERS}
-    templates.filters |= {"counted": values.count, "number": "{:,}".format, "id": id}
-    templates.filters |= {"claims": attempts.Claims, "as_text": values.as_text}
-    templates.filters["kind"] = lambda block: type(block).__name__
-    return templates
+    found.filters |= {function.__name__: function for function in _FILTERS}
+    found.filters |= {"counted": values.count, "number": "{:,}".format, "id": id}
+    found.filters |= {"claims": attempts.Claims, "as_text": values.as_text}
+    found.filters["kind"] = lambda block: type(block).__name__
+    return found
 
 
 def _visible(value: object) -> object:

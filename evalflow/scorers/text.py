@@ -207,10 +207,12 @@ def _mentioned(attempt: Attempt, words: list[str], search: _Search, at_least: fl
     found = set(search.found(_answer(attempt), words))
     missing = [preview(word) for word in dict.fromkeys(words) if word not in found]
     value = len(found) / len(set(words))
+    phrases = some([f"“{word}”" for word in dict.fromkeys(words)], most=30)
+    criterion = f"It should mention {f'at least {at_least:.0%} of ' * (at_least < 1)}{phrases}."
     if not missing:
-        return Score(passed=True)
+        return Score(passed=True, criterion=criterion)
     why = f"does not mention {some(missing)}"
-    score = Score(passed=value >= at_least, value=value, explanation=why)
+    score = Score(passed=value >= at_least, value=value, explanation=why, criterion=criterion)
     cause, detail = (f"the output does not mention {x}" for x in ("a required phrase", missing[0]))
     return caused(score, "phrase", cause, detail, splits=True)
 

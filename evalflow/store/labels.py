@@ -63,6 +63,8 @@ class _Verdict(Record):
     """What else the labeller saw of the case. `None` if the label does not say."""
     question: str | None = None
     """A digest of what a judged scorer asked."""
+    criterion: str | None = None
+    """What a code scorer looked for, if the page said."""
 
     @field_validator("reason")
     @classmethod
@@ -241,6 +243,10 @@ class LabelFile:
     def add(self, label: Label | PairLabel) -> None:
         with self._editing(label) as lines:
             lines.append(label.line())
+
+    def explain(self, label: Label | PairLabel, reason: str) -> None:
+        """Change a label's reason, and nothing else."""
+        self.add(label.model_copy(update={"reason": _redactor()(reason.strip())}))
 
     def remove(self, label: Label | PairLabel) -> None:
         with self._editing(label):

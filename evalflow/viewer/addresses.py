@@ -31,6 +31,6 @@ def comparison(id: str) -> str:
     return f"comparisons/{id}/comparison.html"
 
 
-def labelling(run: StoredRun, scorer: int) -> str:
-    """`scorer` is its position among the run's scorers, from 1."""
-    return f"{run.id}/label/{scorer}/"
+def labelling(number: int) -> str:
+    """From the page of a run or a comparison. `number` counts its scorers or pairs, from 1."""
+    return f"label/{number}/"

@@ -1,33 +1,36 @@
-"""Serves the viewer's pages, and a labelling page for any run and scorer."""
+"""Serves the viewer's pages, and a labelling page for any run or comparison."""
 
 import hmac
 import os
 import secrets
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Scope
 
 from evalflow.core.errors import ConfigError
 from evalflow.engine.loop import collecting_seldom
 from evalflow.reports import Report
 from evalflow.store.labels import LabelFile
 from evalflow.store.location import Location
-from evalflow.studies.label.sample import Labelling
+from evalflow.studies.label.pairs import PairLabelling
+from evalflow.studies.label.sample import SAMPLE, Labelling
 from evalflow.viewer import addresses
 from evalflow.viewer.catalog import Cache, Catalog, redacted
 from evalflow.viewer.label import LabelPage
+from evalflow.viewer.label_items import Items, Outputs, Pairs
 from evalflow.viewer.server import Server
 from evalflow.viewer.site import NoSuchPage, Site, message
 
 _USUAL_PORT = 4300
-_SAMPLE = 50
 # Each page has the rest of its policy in its head, which is all that an export has.
 _POLICY = {"Content-Security-Policy": "base-uri 'none'; frame-ancestors 'none'"}
 
@@ -69,14 +72,18 @@ class Viewer(ExitStack):
     def __init__(self, results: Location, labels: str) -> None:
         super().__init__()
         self._results, self._labels = results, labels
-        self._cache, self._labelling = Cache(), dict[tuple[str, int], Router]()
+        self._cache, self._labelling = Cache(), dict[tuple[str, str, int], Router]()
         self._lock = threading.Lock()
         """Pages are drawn one at a time, since they share the cache."""
 
     @property
     def routes(self) -> list[BaseRoute]:
         return [
-            Mount("/{run}/label/{scorer:int}", self._label),
+            Mount("/{id}/label/{which:int}", partial(self._label, self._outputs, "report")),
+            Mount(
+                "/comparisons/{id}/label/{which:int}",
+                partial(self._label, self._pairs, "comparison"),
+            ),
             Route("/{address:path}", self._show),
         ]
 
@@ -90,28 +97,37 @@ class Viewer(ExitStack):
             return _refusal(error, "../" * address.count("/"))
         return Response(page.encode(errors="replace"), headers=_POLICY, media_type=kind)
 
-    async def _label(self, scope: Scope, receive: Receive, send: Send) -> None:
-        given = scope["path_params"]
-        try:
-            page: ASGIApp = await run_in_threadpool(self._label_page, given["run"], given["scorer"])
-        except (NoSuchPage, ConfigError, OSError) as error:
-            page = _refusal(error, "../../../")
-        await page(scope, receive, send)
+    async def _label(
+        self, find: Callable[[Site, str, int], Items], report: str, scope: Scope, *channels: Any
+    ) -> None:
+        """`report` names the page that the labels correct."""
+        given = scope["path_params"]["id"], scope["path_params"]["which"]
 
-    def _label_page(self, run_id: str, number: int) -> Router:
-        with self._lock:
-            if (run_id, number) not in self._labelling:
-                report = Report(
-                    **dict(Site(Catalog(self._results, self._cache)).run(run_id).report())
-                )
-                if (scorer := dict(enumerate(report.scorers, 1)).get(number)) is None:
-                    raise NoSuchPage("The run has no such scorer.")
-                labelling = Labelling(
-                    report, scorer, LabelFile.at(self._labels), size=_SAMPLE, seed=0
-                )
-                page = self.enter_context(LabelPage(labelling))
-                self._labelling[run_id, number] = Router(page.routes)
-            return self._labelling[run_id, number]
+        def routes() -> Router:
+            with self._lock:
+                if (key := (report, *given)) not in self._labelling:
+                    items = find(Site(Catalog(self._results, self._cache)), *given)
+                    page = self.enter_context(LabelPage(items, f"../../{report}.html"))
+                    self._labelling[key] = Router(page.routes)
+                return self._labelling[key]
+
+        try:
+            page: ASGIApp = await run_in_threadpool(routes)
+        except (NoSuchPage, ConfigError, OSError) as error:
+            page = _refusal(error, "../" * (scope["path"].count("/") - 2))
+        await page(scope, *channels)
+
+    def _outputs(self, site: Site, id: str, number: int) -> Items:
+        report = Report(**dict(site.run(id).report()))
+        if (scorer := dict(enumerate(report.scorers, 1)).get(number)) is None:
+            raise NoSuchPage("The run has no such scorer.")
+        return Outputs(Labelling(report, scorer, LabelFile.at(self._labels), size=SAMPLE, seed=0))
+
+    def _pairs(self, site: Site, id: str, number: int) -> Items:
+        comparison, file = site.comparison(id), LabelFile.at(self._labels)
+        if not comparison or not (pair := dict(enumerate(comparison.pairs, 1)).get(number)):
+            raise NoSuchPage("The comparison has no such pair.")
+        return Pairs(PairLabelling(comparison, (pair.a, pair.b), file, size=SAMPLE, seed=0))
 
 
 def _refusal(error: Exception, root: str) -> Response:

@@ -1,63 +1,56 @@
-"""The labelling page, which is served on this machine only."""
+"""The labelling page: one item at a time, with its choices, its fields, undo and redo.
 
+label_items.py has the kinds of item.
+"""
+
+import secrets
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
-from typing import Any, TextIO
+from functools import cache
+from typing import TextIO
 from urllib.parse import parse_qsl
 
+from jinja2 import ChoiceLoader, Environment, PackageLoader
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from evalflow.core.errors import ConfigError, describe
-from evalflow.core.file import File, replace_saved_files
-from evalflow.core.values import count
-from evalflow.reports import text
-from evalflow.store.caches import FileStore
-from evalflow.store.location import Location
-from evalflow.studies.label.sample import Labelling
+from evalflow.core.file import File
+from evalflow.core.fingerprint import digest
+from evalflow.reports import html, text
+from evalflow.viewer.label_items import Answer, Items
 from evalflow.viewer.server import Server
 
-_LONGEST_REASON = 2_000
-_LARGEST_FORM = 20 * _LONGEST_REASON
-_FILES = files("evalflow.viewer") / "label_files"
+_LARGEST_FORM = 1_000_000
+_STALE = "That page was out of date, so nothing was changed. This one is up to date."
 
 
-def serve_page(labelling: Labelling, port: int, out: TextIO, *, open_browser: bool) -> None:
-    """Serve the page until Ctrl-C, and then print what the labels show."""
-    report = labelling.report
-    with LabelPage(labelling) as page:
+def serve_page(items: Items, port: int, out: TextIO, *, open_browser: bool) -> None:
+    """Serve the page until Ctrl-C, and then print what the answers show."""
+    with LabelPage(items) as page:
         server = Server(page.routes, port)
-        size, name = count(len(labelling.sample), "output"), text.label(labelling.scorer)
-        print(f"Label {size} of run {report.run_id} for {name} at\n\n  {server.url}\n", file=out)
-        print("Each label is saved as you give it. Stop with Ctrl-C.", file=out, flush=True)
+        print(f"{text.visible(items.invitation)} at\n\n  {server.url}\n", file=out)
+        if items.offer:
+            print(text.visible("\n  ".join(items.offer)) + "\n", file=out)
+        print("Each choice is saved as you make it. Stop with Ctrl-C.", file=out, flush=True)
         server.run(out, open_browser=open_browser)
-    lines = [f"\n{page.progress} in {labelling.file.location}."]
-    if labelling.rate:
-        lines.append(f"{text.label(labelling.scorer)} {labelling.summary}")
-    print(text.visible("\n".join([*lines, page.problem or ""]).rstrip()), file=out)
+    lines = [f"\n{page.progress} in {items.file}.", items.summary, page.problem]
+    print(text.visible("\n".join(filter(None, lines))), file=out)
 
 
 class LabelPage:
-    """Plain pages and forms. A verdict is put on a page only once its output has a label."""
+    """Plain pages and forms. `report` is the address of the page that the labels correct.
 
-    def __init__(self, labelling: Labelling) -> None:
-        import jinja2  # slow to import
+    Items are taken in order, since choosing among them would bias an estimate.
+    """
 
-        self._labelling = labelling
+    def __init__(self, items: Items, report: str | None = None) -> None:
+        self._items, self._report, self._id = items, report, secrets.token_hex()
+        self._undone: dict[int, Answer] = {}
         self.problem: str | None = None
         # A large report takes seconds to write, which the labeller should not wait for.
         self._publisher = ThreadPoolExecutor(1)
-        self._publishing = self._publisher.submit(self._publish) if labelling.rate else None
-        templates = jinja2.Environment(autoescape=True, trim_blocks=True)
-        templates.filters |= {
-            "shown": lambda value: text.spell_controls(text.pretty(value)),
-            "label": text.label,
-            "percent": text.percent,
-            "call": text.call,
-            "files": self._files_in,
-        }
-        self._template = templates.from_string((_FILES / "page.html").read_text("utf-8"))
+        self._publishing = self._publisher.submit(self._publish) if items.summary else None
 
     def __enter__(self) -> "LabelPage":
         return self
@@ -67,8 +60,8 @@ class LabelPage:
 
     @property
     def progress(self) -> str:
-        labels = self._labelling.labels
-        return f"{len(labels) - labels.count(None):,} of {len(labels):,} labelled"
+        answers = self._items.answers
+        return f"{len(answers) - answers.count(None):,} of {len(answers):,} {self._items.done}"
 
     @property
     def routes(self) -> list[Route]:
@@ -80,69 +73,126 @@ class LabelPage:
             Route("/files/{digest}", self._file),
         ]
 
+    @property
+    def _reached(self) -> int:
+        """The first position with no answer. Once all have one, the number of items."""
+        return [*self._items.answers, None].index(None)
+
+    @property
+    def _version(self) -> str:
+        """A form counts only if no answer has changed since it was drawn, by any tab or process."""
+        return digest([self._id, self._items.answers])
+
     async def _show(self, request: Request) -> Response:
-        labelling, labels = self._labelling, self._labelling.labels
-        first_open = labels.index(None) if None in labels else None
-        position = request.path_params.get("number", 0) - 1
-        # Outputs are labelled in order, since choosing among them would bias the estimate.
-        if position not in range(len(labels)) or labels[position] is None:
-            position = first_open
-        if position is None and self._publishing:
+        return self._page(request.path_params.get("number", 0) - 1)
+
+    def _page(self, wanted: int, refusal: str = "", status: int = 200, /, **form: str) -> Response:
+        """After a refusal, `form` has what was typed, so that it is not lost."""
+        items, reached = self._items, self._reached
+        position = wanted if wanted in range(reached) else reached
+        is_done, last = position == len(items.answers), items.last()
+        if is_done and self._publishing:
             self._publishing.result()
-        page = self._template.render(
-            labelling=labelling,
-            labels=labels,
-            position=position,
-            last=labelling.last_labelled(),
+        template = _templates().get_template(items.template)
+        page = template.render(
+            items=items,
+            position=None if is_done else position,
+            given=None if is_done else items.answers[position],
+            undone=self._undone.get(position),
+            last=last if last is not None and last < reached else None,
+            typed=form if position == wanted and form.get("label") != "undo" else {},
+            version=self._version,
             progress=self.progress,
-            problem=self.problem,
-            longest_reason=_LONGEST_REASON,
+            notices=filter(None, [refusal, self.problem]),
+            report=self._report,
+            shown={},
+            stored=self._stored,
         )
-        return Response(page, media_type="text/html")
+        return Response(page.encode(errors="replace"), status, media_type="text/html")
 
     async def _take(self, request: Request) -> Response:
         if int(request.headers.get("content-length", _LARGEST_FORM)) >= _LARGEST_FORM:
-            return PlainTextResponse(f"A reason has at most {_LONGEST_REASON:,} characters.", 413)
-        form = dict(parse_qsl((await request.body()).decode(errors="replace")))
-        number, choice = request.path_params["number"], form.get("label")
-        if not 1 <= number <= len(self._labelling.sample) or choice not in ("pass", "fail", "undo"):
-            return PlainTextResponse("That is not a label for an output of this sample.", 400)
+            return PlainTextResponse("That text is too long.", 413)
+        body = (await request.body()).decode(errors="replace")
+        form = {name: _lines(value) for name, value in parse_qsl(body, keep_blank_values=True)}
+        position = request.path_params["number"] - 1
         try:
-            if choice == "undo":
-                self._labelling.undo(number - 1)
-            else:
-                self._labelling.give(number - 1, choice == "pass", form.get("reason", ""))
+            self._items.reload()
+            if form.get("version") != self._version:
+                # What this form holds must not take the place of what another has saved.
+                saved = self._items.texts(position) if position in range(self._reached) else {}
+                typed = {name: value for name, value in form.items() if not saved.get(name)}
+                return self._page(position, _STALE, 409, **typed)
+            if (address := self._apply(position, form)) is None:
+                return self._page(position, "That is not a choice here.", 400)
         except (ConfigError, OSError) as error:
-            return PlainTextResponse(f"Not saved: {error}\nMend that, and reload this page.", 500)
+            return self._page(position, f"Not saved: {error}", 422, **form)
         if self._publishing:
             self._publishing.cancel()  # if it is still waiting, the next one does its work
         self._publishing = self._publisher.submit(self._publish)
-        return Response("", 303, headers={"Location": str(number)})
+        return RedirectResponse(address, 303)
+
+    def _apply(self, position: int, form: dict[str, str]) -> str | None:
+        """Do what the form asks, and return where to go next. `None` if no page offers that."""
+        items, action = self._items, form.get("label", "")
+        if position > self._reached or position not in range(len(items.answers)):
+            return None
+        given = items.answers[position]
+        edits = {
+            name: form[name]
+            for name, was in items.texts(position).items()
+            if name in form and form[name] != _lines(text.spell_controls(was))
+        }
+        if given and action == "next":
+            if edits:
+                items.edit(position, edits)
+            return "./"
+        if given and action == "undo":
+            items.undo(position)
+            self._undone[position] = given
+        elif not given and action == "redo" and position in self._undone:
+            undone = self._undone[position]
+            items.give(position, Answer(undone.choice, undone.texts | edits))
+            del self._undone[position]
+        elif not given and action in items.choices:
+            items.give(position, Answer(action, edits))
+            self._undone.pop(position, None)
+        else:
+            return None
+        return str(position + 1)
 
     async def _asset(self, request: Request) -> Response:
         kind = request.path_params["kind"]
         if (media_type := {"css": "text/css", "js": "text/javascript"}.get(kind)) is None:
             return Response(status_code=404)
-        return Response((_FILES / f"page.{kind}").read_bytes(), media_type=media_type)
+        return Response(_templates().get_template(f"page.{kind}").render(), media_type=media_type)
 
     async def _file(self, request: Request) -> Response:
         digest = request.path_params["digest"]
-        if not digest.isalnum() or (file := self._stored("file", digest)) is None:
+        if not digest.isalnum() or (file := self._items.stored("file", digest)) is None:
             return Response(status_code=404)
         return Response(file.content, media_type=file.media_type)
 
-    def _stored(self, name: str, digest: str) -> File | None:
-        results = Location.of(str(self._labelling.folder).rpartition("/")[0] or ".")
-        return FileStore(results).get(name, digest)
-
-    def _files_in(self, value: Any) -> list[tuple[str, File | None]]:
-        found: list[tuple[str, File | None]] = []
-        replace_saved_files(value, lambda name, key: found.append((name, self._stored(name, key))))
-        return found
+    def _stored(self, names: dict[str, str]) -> list[tuple[File, str]]:
+        """Each file that is still there, with its address. `names` is by digest."""
+        found = (self._items.stored(name, digest) for digest, name in names.items())
+        return [(file, f"files/{file.sha256}") for file in found if file]
 
     def _publish(self) -> None:
         try:
-            self._labelling.publish()
+            self._items.publish()
             self.problem = None
         except Exception as error:
             self.problem = f"The labels are saved, but the report is not updated: {describe(error)}"
+
+
+def _lines(words: str) -> str:
+    """A browser sends each line break as CRLF."""
+    return words.replace("\r\n", "\n")
+
+
+@cache
+def _templates() -> Environment:
+    """The page's own, beside the report's macros and style sheet."""
+    own = PackageLoader("evalflow.viewer", "label_files")
+    return html.templates().overlay(loader=ChoiceLoader([own, PackageLoader("evalflow.reports")]))

@@ -8,7 +8,7 @@ from itertools import combinations, islice
 
 from evalflow.core.errors import ConfigError
 from evalflow.reports.diff import diff_document
-from evalflow.reports.document import Document, Fact, name, names
+from evalflow.reports.document import Document, Fact, name
 from evalflow.reports.html import CaseList, Navigation, card_script, html
 from evalflow.reports.summary import run_document
 from evalflow.reports.text import label, line
@@ -56,6 +56,14 @@ class Site:
             raise NoSuchPage(f"There is no run {run_id} in {self._catalog.results}.")
         return self._catalog.runs[run_id]
 
+    def comparison(self, id: str) -> Comparison | None:
+        """`None` if it has not finished."""
+        if id not in self._catalog.comparisons:
+            raise NoSuchPage(f"There is no comparison {id}.")
+        folder = self._catalog.results / "comparisons" / id
+        found = read_record(folder / "comparison.json", Comparison)
+        return found and found.model_copy(update={"folder": str(folder)})
+
     def _link(self, address: str, root: str = "../") -> str | None:
         return root + address if self._only is None or address in self._only else None
 
@@ -85,16 +93,17 @@ class Site:
         return html(layouts.case_page(evaluation, case, self._link), None, self._around(evaluation))
 
     def _comparison(self, id: str) -> str:
-        if id not in self._catalog.comparisons:
-            raise NoSuchPage(f"There is no comparison {id}.")
-        file = self._catalog.results / "comparisons" / id / "comparison.json"
         try:
-            found = read_record(file, Comparison)
+            found = self.comparison(id)
         except (ConfigError, OSError) as error:
             return message("Damaged", str(error), "../../")
         if found is None:
             return message("Unfinished", "It is still going, or was killed.", "../../")
-        return html(comparison_document(found, "html"), None, _from_root("../../"))
+        document = comparison_document(found, "html")
+        if self._only is None and found.by.judges:
+            pairs = [f"{label(pair.a, 40)} against {label(pair.b, 40)}" for pair in found.pairs]
+            document = _with_labelling(document, "Label a blind sample of", pairs)
+        return html(document, None, _from_root("../../"))
 
     def _report(self, run_id: str) -> str:
         run = self.run(run_id)
@@ -111,12 +120,7 @@ class Site:
         # With no folder, it does not name the stored page as the place to read more.
         document = run_document(report.model_copy(update={"folder": ""}), "html")
         if self._only is None and report.cases:
-            scorers = {
-                s: self._link(addresses.labelling(run, n)) for n, s in enumerate(report.scorers, 1)
-            }
-            choices = names(list(scorers), 100, lambda scorer: name(scorer, link=scorers[scorer]))
-            offer = Fact("Label a sample for", choices, key=True)
-            document = replace(document, facts=[*document.facts, offer])
+            document = _with_labelling(document, "Label a sample for", list(report.scorers))
         cases = CaseList(report, history) if report.cases else None
         return html(document, cases, self._around(evaluation, links))
 
@@ -158,6 +162,13 @@ class Site:
     ) -> Navigation:
         trail = [(label(parent.name, 60), f"../{addresses.evaluation(parent)}")] if parent else []
         return Navigation([*_from_root("../").trail, *trail], links)
+
+
+def _with_labelling(document: Document, title: str, choices: Sequence[str]) -> Document:
+    """The document, with a link to the labelling page of each scorer or pair."""
+    links = [name(each, link=addresses.labelling(n)) for n, each in enumerate(choices, 1)]
+    offer = Fact(title, [part for link in links for part in (", ", link)][1:], key=True)
+    return replace(document, facts=[*document.facts, offer])
 
 
 def _from_root(root: str) -> Navigation:

@@ -8,6 +8,7 @@ left on the Prefect server is in that folder's server.json.
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -80,8 +81,10 @@ def labelled(shell, api):
     page, url = open_label_page(shell)
     origin = url.rsplit("/", 2)[0]
     for number in range(1, 9):
-        rude = "fool" in httpx.get(url).text
+        shown = httpx.get(url).text
+        rude = "fool" in shown
         form = {"label": "fail", "reason": "It is rude."} if rude else {"label": "pass"}
+        form |= dict(re.findall(r'name="(version)" value="(\w+)"', shown))
         assert httpx.post(f"{url}{number}", data=form, headers={"Origin": origin}).is_redirect
     page.send_signal(signal.SIGINT)
     shell.finish(page)

@@ -1,4 +1,8 @@
-"""Runs to label, and labelling them without a page."""
+"""Runs to label, and labelling them without a browser."""
+
+import re
+
+import httpx
 
 from evalflow import FunctionJudge
 from evalflow.store.labels import LabelFile
@@ -35,3 +39,15 @@ def label_all(session, rule=is_good):
     for position, output in enumerate(session.sample):
         session.give(position, rule(output.attempt.output))
     return session
+
+
+def version(url):
+    """What a form of the page, as it is now, would send."""
+    found = re.search(r'name="version" value="(\w+)"', httpx.get(url).text)
+    return found[1] if found else ""
+
+
+def post(url, number=1, headers=None, **form):
+    own = {"Origin": re.match(r"http://[^/]+", url)[0]}
+    form = {"label": "pass", "version": version(url)} | form
+    return httpx.post(f"{url}{number}", data=form, headers=own if headers is None else headers)

@@ -13,6 +13,7 @@ from evalflow.store.location import Location
 from evalflow.viewer.app import Viewer, lasting_secret
 from tests.support import reports
 from tests.support.data import ROOT
+from tests.support.labelling import post
 from tests.support.reports import fail, report_of, tried
 from tests.support.results import store
 from tests.support.serving import serving
@@ -152,8 +153,7 @@ def test_a_run_can_be_labelled_from_its_report(served, tmp_path):
     page = report.join(re.search(r'href="([^"]*label/2/)"', httpx.get(report).text)[1])
     assert "tools" in httpx.get(page).text
     assert httpx.post(page.join("1"), data={"label": "pass"}).status_code == 403
-    own = {"Origin": f"http://{page.netloc.decode()}"}
-    assert httpx.post(page.join("1"), data={"label": "pass"}, headers=own).is_redirect
+    assert post(str(page)).is_redirect
     assert json.loads((tmp_path / "labels.jsonl").read_text())["scorer"] == "tools"
 
 

@@ -1,8 +1,11 @@
 """`Generation`: the cases that were written, and how it is shown."""
 
+import shlex
+
 from pydantic import Field, computed_field, field_serializer
 
 from evalflow.core.case import Case
+from evalflow.core.origin import program
 from evalflow.core.record import Record
 from evalflow.core.report import JudgeActivity
 from evalflow.core.values import count
@@ -76,6 +79,10 @@ class Generation(Record):
         return markdown(generation_document(self))
 
 
+def review_command(file: str) -> str:
+    return shlex.join([program("evalflow"), "label", file])
+
+
 def generation_document(result: Generation) -> Document:
     thrown = result.thrown_away
     columns: list[Column[str]] = [
@@ -93,6 +100,7 @@ def generation_document(result: Generation) -> Document:
         facts=[
             Fact("Model", judge_work(result.judging)),
             Fact("Cases", result.file and Span(result.file, "code")),
+            Fact("Review", result.file and Span(review_command(result.file), "command")),
             *locations(None, "", result.flow_run_url),
         ],
     )

@@ -10,6 +10,7 @@ from evalflow.core.attempt import AttemptResult
 from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
 from evalflow.core.report import CaseResult, CorrectedRate, RunRecord
+from evalflow.core.step import Step
 from evalflow.gate.pairwise import ALPHA, Pair
 from evalflow.store.labels import LabelFile, PairDraw, PairLabel, references_of, seen_of
 from evalflow.store.location import Location, locked
@@ -53,7 +54,9 @@ class PairLabelling:
         self.comparison, self.file = comparison, file
         self.folder = Location.of(comparison.folder or ".")
         self.question = comparison.by.question
-        self._runs = _stored_runs(comparison, self.folder)
+        above = self.folder.path.rpartition("comparisons/")[0]
+        self.results = replace(self.folder, path=above or ".")
+        self._runs = _stored_runs(comparison, self.results)
         self._outputs = _Outputs(comparison, pair, self._runs)
         self._draw = self._outputs.draw(seed, size)
         self.sample = [
@@ -61,7 +64,7 @@ class PairLabelling:
         ]
         if not self.sample:
             raise ConfigError(f"{pair.a} and {pair.b} have no different outputs to label.")
-        self._load()
+        self.reload()
         file.location.check_writable("--labels")
 
     @property
@@ -72,6 +75,10 @@ class PairLabelling:
             for key, shown in zip(self._keys, self.sample, strict=True)
         )
         return [_as_shown(label, shown.first) if label else None for label, shown in found]
+
+    @property
+    def reasons(self) -> list[str]:
+        return [label.reason if label else "" for label in map(self._labels.get, self._keys)]
 
     @property
     def rate(self) -> CorrectedRate | None:
@@ -90,14 +97,18 @@ class PairLabelling:
 
     def give(self, position: int, label: Choice, reason: str = "") -> None:
         """Save a label. A second one for the same outputs is ignored."""
-        self._load()
+        self.reload()
         if self._keys[position] not in self._labels:
             self.file.add(self._outputs.as_label(self.sample[position], self._draw, label, reason))
-            self._load()
+            self.reload()
+
+    def explain(self, position: int, reason: str) -> None:
+        self.file.explain(self._labels[self._keys[position]], reason)
+        self.reload()
 
     def undo(self, position: int) -> None:
         self.file.remove(self._outputs.as_label(self.sample[position], self._draw))
-        self._load()
+        self.reload()
 
     def publish(self) -> None:
         """Put what the labels decide into comparison.json and comparison.html."""
@@ -109,11 +120,22 @@ class PairLabelling:
             (self.folder / "comparison.html").write(labelled.html())
             (self.folder / "comparison.json").write(labelled.to_json())
 
+    @staticmethod
+    def anonymous(attempt: AttemptResult) -> AttemptResult:
+        """Without its timings and its model calls, whose names and prompts tell variants apart."""
+
+        def calls(steps: list[Step] | None) -> dict[str, object]:
+            tools = (each for each in steps or () if each.kind == "tool")
+            return {"steps": [each.model_copy(update={"seconds": None}) for each in tools]}
+
+        turns = [turn.model_copy(update=calls(turn.steps)) for turn in attempt.turns or ()]
+        return attempt.model_copy(update=calls(attempt.steps) | {"turns": turns})
+
     @cached_property
     def _keys(self) -> list[str]:
         return [self._outputs.key(each.case.name) for each in self.sample]
 
-    def _load(self) -> None:
+    def reload(self) -> None:
         self._labels = {each.key: each for each in self.file.read_pairs(self.comparison.name)}
         self.pair = self._outputs.decide(self._labels, self._draw)
         """The pair, as the labels so far decide it."""
@@ -270,9 +292,8 @@ def _as_shown(label: PairLabel, first: AttemptResult) -> Choice:
     return "first" if label.label == "second" else "second"
 
 
-def _stored_runs(comparison: Comparison, folder: Location) -> dict[str, RunRecord]:
+def _stored_runs(comparison: Comparison, results: Location) -> dict[str, RunRecord]:
     """Beside the comparison if they are there, since a results folder may have been moved."""
-    results = replace(folder, path=folder.path.rpartition("comparisons/")[0] or ".")
     runs = {}
     for name, each in comparison.variants.items():
         if (run := RunFolder.open(results / each.run_id) or RunFolder.at(each.folder)) is None:

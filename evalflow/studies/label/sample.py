@@ -1,17 +1,22 @@
 """Draws a random sample of a stored run's outputs, takes labels, and corrects the run's report."""
 
 import json
+import shlex
+from contextlib import suppress
 from dataclasses import replace
 
 from evalflow.core.errors import ConfigError, choices
 from evalflow.core.fingerprint import digest
-from evalflow.core.report import CorrectedRate
+from evalflow.core.origin import program
+from evalflow.core.report import CaseResult, CorrectedRate
 from evalflow.reports import Report
 from evalflow.reports.view import ReportView
 from evalflow.store.labels import Draw, Label, LabelFile, with_references
 from evalflow.store.location import Location, locked
 from evalflow.store.runs import Results
 from evalflow.studies.label.correction import Output, corrected_rate, outputs
+
+SAMPLE = 50
 
 
 class Labelling:
@@ -23,6 +28,7 @@ class Labelling:
         if size < 1:
             raise ConfigError(f"--sample must be 1 or more, not {size}.")
         self.report, self.folder, self.file = report, Location.of(report.folder), file
+        self.results = replace(self.folder, path=self.folder.path.rpartition("/")[0] or ".")
         self.scorer = _only_scorer(self.report) if scorer is None else scorer
         self._outputs = outputs(self.report, self.scorer)
         if not self._outputs:
@@ -36,7 +42,7 @@ class Labelling:
         self.sample = self._order(seed)[:size]
         self._keys = [self._as_label(output).key for output in self.sample]
         self._published = self.report.scorers[self.scorer].corrected
-        self._load()
+        self.reload()
         file.location.check_writable("--labels")
 
     @property
@@ -56,16 +62,41 @@ class Labelling:
         given = (at for at, label in enumerate(self.labels) if label and label.sample == self._draw)
         return max(given, default=None)
 
+    def unfinished(self) -> tuple[str, str] | None:
+        """If the last label is of another run's unfinished sample: a sentence, and its command."""
+        own = (x.sample for x in self.file.read(self.report.name) if x.scorer == self.scorer)
+        draw = [self._draw, *filter(None, own)][-1]
+        if draw.run == self._draw.run:
+            return None
+        with suppress(ConfigError):  # that run is gone
+            folder, size = Results(self.results).find(draw.run), len(self.sample)
+            report = folder.report(Report).model_copy(update={"folder": str(folder.location)})
+            labels = Labelling(report, self.scorer, self.file, size=size, seed=draw.seed).labels
+            if left := labels.count(None):
+                words = [program("evalflow"), "label", report.folder, f"--scorer={self.scorer}"]
+                words += [
+                    f"--sample={size}",
+                    f"--seed={draw.seed}",
+                    f"--labels={self.file.location}",
+                ]
+                said = f"Run {draw.run} has {len(labels) - left:,} of {len(labels):,} labelled."
+                return f"{said} To finish that sample instead:", shlex.join(words)
+        return None
+
     def give(self, position: int, label: bool, reason: str = "") -> None:
         """Save a label. A second one for the same output is ignored: the verdict has been seen."""
-        self._load()
+        self.reload()
         if self.labels[position] is None:
             self.file.add(self._as_label(self.sample[position], label, reason))
-            self._load()
+            self.reload()
+
+    def explain(self, position: int, reason: str) -> None:
+        self.file.explain(self._labels[self._keys[position]], reason)
+        self.reload()
 
     def undo(self, position: int) -> None:
         self.file.remove(self._as_label(self.sample[position]))
-        self._load()
+        self.reload()
 
     def publish(self) -> None:
         """Put the corrected rate into the run's report.json and report.html, and nothing else."""
@@ -86,18 +117,21 @@ class Labelling:
             (here / "report.json").write(json.dumps(stored, indent=2, ensure_ascii=False))
         self._published = rate
 
-    def _load(self) -> None:
-        results = Results(replace(self.folder, path=self.folder.path.rpartition("/")[0]))
+    def reload(self) -> None:
         own = [each for each in self.file.read(self.report.name) if each.scorer == self.scorer]
         cases = {case.name: case for case in self.report.cases}
         self._labels = {
             label.key: label
-            for label in with_references(own, results)
+            for label in with_references(own, Results(self.results))
             if label.case in cases
             and label.changed_part(cases[label.case]) is None
             and label.question in (None, self._question)
+            and label.criterion in (None, *self._criteria(cases[label.case]))
         }
         self.rate = self._rate()
+
+    def _criteria(self, case: CaseResult) -> list[str | None]:
+        return [x.scores[self.scorer].criterion for x in case.attempts if self.scorer in x.scores]
 
     def _rate(self) -> CorrectedRate | None:
         draws = (label.sample for label in self._labels.values() if label.sample)
@@ -142,6 +176,7 @@ class Labelling:
             verdict="unsure" if score.escalated else score.status,
             sample=self._draw,
             question=self._question,
+            criterion=score.criterion,
         )
 
 

@@ -21,7 +21,7 @@ def test_keep_edit_drop_and_undo(file):
     review = CaseReview(file)
     one, two = (case.id for case in review.cases)
     review.keep(one)
-    review.edit(two, input=" né? ", expected_output="a")
+    review.keep(two, input=" né? ", expected_output="a")
     assert [case.status for case in CaseReview(file).cases] == ["kept", "edited"]
     review.drop(one)
     assert [case.status for case in review.cases] == ["dropped", "edited"]
@@ -29,7 +29,8 @@ def test_keep_edit_drop_and_undo(file):
     assert (edited.input, edited.metadata) == ("né?", {"x": 2})
     assert edited.tags == ["generated", "reviewed", "edited"]
     assert file.read_bytes().startswith(f"\ufeff{MINE}\r\n\r\n".encode())
-    assert [review.undo() for _ in range(4)] == [one, two, one, None]
+    review.undo(one)
+    review.undo(two)
     assert (file.read_bytes(), file.stat().st_mode & 0o777) == (CONTENT, 0o600)
 
 
@@ -44,15 +45,15 @@ def test_keep_edit_drop_and_undo(file):
 def test_a_bad_edit_changes_nothing(file, id, change, said):
     review = CaseReview(file)
     with pytest.raises(ConfigError, match=said):
-        review.edit(id, **change)
-    assert (file.read_bytes(), review.undo()) == (CONTENT, None)
+        review.keep(id, **change)
+    assert (file.read_bytes(), review.cases[0].status) == (CONTENT, "new")
 
 
 def test_someone_elses_change_is_not_overwritten(file):
     review = CaseReview(file)
     review.keep(2)
     file.write_text(MINE)
-    for change in (lambda: review.drop(3), review.undo):
+    for change in (lambda: review.drop(3), lambda: review.undo(2)):
         with pytest.raises(ConfigError, match="changed by something else"):
             change()
     assert file.read_text() == MINE

@@ -203,6 +203,7 @@ def test_the_command_says_what_it_threw_away(command):
         as_json = json.loads(command(*words, "--out", "b.jsonl", "--json", "--resume")[1])
         assert "1 of 2 cases" in command(*words, "--out", "c.jsonl", "--quiet")[1]
     assert (code, printed.split()[:3]) == (3, ["TOO", "FEW", "CASES"])
+    assert "evalflow label cases.jsonl" in printed
     assert "the quote is not in the passage 5" in " ".join(printed.split())
     assert (as_json["exit_code"], as_json["cases"], as_json["judging"]["requests"]) == (3, 1, 0)
 
@@ -222,6 +223,7 @@ def test_init_ends_with_an_evaluation_that_runs_and_can_fail(command, monkeypatc
             monkeypatch.setenv(variable, value)
         _, printed = command("init", folder, "--from", "docs")
     assert (bool(server.requests), "With no model" in printed) == (has_key, not has_key)
+    assert printed.count(f"evalflow label {folder}/rag.jsonl") == 1
     assert {case.group for case in load_cases(f"{folder}/rag.jsonl")} >= {"otter.md", "newt.md"}
     code, summary = command(*printed.splitlines()[-1].split()[1:])
     assert (code, "Warning" in summary) == (0, False)
