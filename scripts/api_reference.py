@@ -12,6 +12,7 @@ from pathlib import Path
 
 import griffe
 
+import evalflow
 from evalflow.settings import SETTINGS, EvaluationArguments, RunArguments, Setting
 
 ROOT = Path(__file__).parent.parent
@@ -212,6 +213,7 @@ def settings_page() -> str:
 
 def main() -> int:
     package = griffe.load("evalflow", search_paths=[ROOT], allow_inspection=False)
+    package.exports = evalflow.__all__  # read from the stub when evalflow is imported
     public = dict(exported(package))
     parts = [INTRODUCTION]
     for title in HEADINGS:
