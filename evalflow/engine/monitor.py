@@ -23,7 +23,7 @@ from evalflow.engine.server.connection import without_retries
 from evalflow.run.state import Control, Progress
 from evalflow.run.work import StateName
 
-# At three events each, this leaves room for other runs on the same server.
+# At an event or two each, this leaves room for other runs on the same server.
 MOST_OUTSTANDING = 1_000
 _STALLED_AFTER = 20.0
 _CHECK_EVERY = 2.0
