@@ -20,7 +20,8 @@ from evalflow.run.estimate import DryRun, dry_run
 from evalflow.run.golden import DEFAULT_GOLDEN, golden_evaluation
 from evalflow.run.loader import load_evaluation
 from evalflow.run.state import Control
-from evalflow.settings import OFFERS, EvaluationArguments
+from evalflow.settings import OFFERS, EvaluationArguments, Given
+from evalflow.store.not_started import noting_failure, source_of
 from evalflow.studies.suite.members import is_suite
 from evalflow.studies.suite.plan import SuitePlan, dry_run_suite, plan_suite
 from evalflow.studies.suite.report import print_suite
@@ -53,8 +54,6 @@ def run(
         With --subject: report recall, but do not fail a case on it.
     """
     if targets and subject is None and golden is None and not no_recall_gate:
-        if is_suite(targets):
-            return _run_suite(plan_suite(targets, given), flags, out)
         load, words = partial(load_evaluation, targets[0]), [*targets]
     elif not targets and subject is not None:
         golden = DEFAULT_GOLDEN if golden is None else golden
@@ -65,8 +64,12 @@ def run(
             "Give an evaluation's file or --subject FILE, but not both. "
             "--golden and --no-recall-gate go with --subject."
         )
-    plan = plan_run(load(), given, load=load, command=[program("evalflow"), "run", *words])
-    return carry_out(plan, flags, out)
+    with nullcontext() if flags.dry_run else noting_failure(source_of(subject or words[0]), given):
+        evaluation = None if targets and is_suite(targets) else load()
+    if evaluation is None:
+        return _run_suite(plan_suite(targets, given), flags, out)
+    command = [program("evalflow"), "run", *words]
+    return _run_one(evaluation, given, flags, out, load=load, command=command)
 
 
 def script_command(evaluation: EvaluationArguments) -> tuple[str, Command]:
@@ -76,8 +79,7 @@ def script_command(evaluation: EvaluationArguments) -> tuple[str, Command]:
 
     @setting_flags(OFFERS, "a run", variables=True)
     def command(*, flags: Printing = USUAL, out: Out, **given: Any) -> int:
-        plan = plan_run(evaluation, given, command=[program("python"), *words])
-        return carry_out(plan, flags, out)
+        return _run_one(evaluation, given, flags, out, command=[program("python"), *words])
 
     return " ".join(["python", *words]), command
 
@@ -98,6 +100,14 @@ def carry_out(plan: Plan, flags: Printing, out: TextIO) -> int:
     if flags.output != "text" or not flags.quiet:
         print_report(report, flags.output, out)
     return finish([run], report.exit_code, out)
+
+
+def _run_one(
+    evaluation: EvaluationArguments, given: Given, flags: Printing, out: TextIO, **options: Any
+) -> int:
+    noting = noting_failure(str(evaluation.name), given, evaluation)
+    with nullcontext() if flags.dry_run else noting:
+        return carry_out(plan_run(evaluation, given, **options), flags, out)
 
 
 def _run_suite(plan: SuitePlan, flags: Printing, out: TextIO) -> int:

@@ -18,7 +18,14 @@ from evalflow.reports.text import visible
 from evalflow.store.baselines import save_approved
 from evalflow.store.history import History, approved, find_run, store_approved
 from evalflow.store.location import Location
-from evalflow.store.runs import DEFAULT_RESULTS, NoSuchRun, Results, RunFolder
+from evalflow.store.runs import (
+    APPROVAL_FILE,
+    DEFAULT_RESULTS,
+    NoSuchRun,
+    Results,
+    RunFolder,
+    StoredApproval,
+)
 
 _LONGEST_REASON = 2_000
 
@@ -92,6 +99,7 @@ def approve_run(
                 if later
                 else "Runs that compare with last-green now compare with it."
             )
+        said += _note_in_folder(folder.location if folder else _own_folder(past), approval)
         if not past.run.passed:
             said.append("Its misses are no longer drops, but `allow`, `threshold` and `must` hold.")
         return said
@@ -145,9 +153,26 @@ def _compared_file(past: PastRun) -> Location | None:
     """The file that the run's `compare` named, unless the run was made somewhere else."""
     if past.run.compare_file is None:
         return None
-    file, folder = Location.of(past.run.compare_file), (past.summary or {}).get("folder")
-    is_here = file.read() is not None or (folder and Location.of(folder).names())
-    return file if is_here else None
+    file = Location.of(past.run.compare_file)
+    return file if file.read() is not None or _own_folder(past) else None
+
+
+def _own_folder(past: PastRun) -> Location | None:
+    """Where the run wrote its files, if they can be reached from here."""
+    with suppress(ConfigError, OSError):
+        if (folder := (past.summary or {}).get("folder")) and Location.of(folder).names():
+            return Location.of(folder)
+    return None
+
+
+def _note_in_folder(folder: Location | None, approval: Approval) -> list[str]:
+    """For the viewer, which reads no history. Returns what to say if that fails."""
+    try:
+        if folder is not None:
+            (folder / APPROVAL_FILE).write(StoredApproval(**dict(approval)).model_dump_json())
+    except OSError as error:
+        return [f"The viewer will not show the approval: {describe(error)}."]
+    return []
 
 
 def _write(file: Location, past: PastRun, approval: Approval) -> None:

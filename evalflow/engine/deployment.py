@@ -47,6 +47,7 @@ from evalflow.settings import (
     Setting,
     declare_keywords,
 )
+from evalflow.store.not_started import noting_failure
 
 T = TypeVar("T")
 
@@ -120,11 +121,11 @@ def _cancelling_on_ctrl_c() -> Iterator[None]:
 
 
 def make_flow(evaluation: EvaluationArguments) -> EvalFlow:
-    flow = _deployable(
-        str(evaluation.name),
-        lambda given: EvalFlowRun(Run(plan_run(evaluation, given))),
-        print_summary,
-    )
+    def start(given: Given) -> EvalFlowRun:
+        with noting_failure(str(evaluation.name), given, evaluation):
+            return EvalFlowRun(Run(plan_run(evaluation, given)))
+
+    flow = _deployable(str(evaluation.name), start, print_summary)
     flow.evaluation = evaluation
     return flow
 

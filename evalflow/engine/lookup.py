@@ -1,7 +1,7 @@
 """Finds the run that a user names: in the results folder, or else on the server.
 
-`Results.find` reads every form of name but `last-green`, which only history knows, since an
-approval changes no folder. `stored_name` turns that one into an id.
+`Results.find` reads every form of name but `last-green`, which only history knows.
+`stored_name` turns that one into an id.
 """
 
 import os

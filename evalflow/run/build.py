@@ -40,6 +40,7 @@ from evalflow.settings import (
     plain,
 )
 from evalflow.store.location import Location
+from evalflow.store.not_started import source_of
 from evalflow.store.runs import Results
 from evalflow.store.upgrade import CaseNames
 from evalflow.subjects import Subject, adapt
@@ -162,7 +163,8 @@ def make_plan(
         resume=resume,
         load=load,
         command=command,
-        target=_target(command, target),
+        target=(target := _target(command, target)),
+        defined_in=source_of(target) if target else evaluation.origin.file,
         redact=redact,
         warnings=warnings,
         gated=gate,

@@ -166,6 +166,8 @@ class Plan:
     """Starts this run again, but for the flags that select cases."""
     target: str | None
     """The evaluation as `FILE_OR_MODULE[:NAME]`, if that is known."""
+    defined_in: str | None
+    """Its file or module, which is known even if no variable holds it."""
     redact: Redactor
     warnings: Sequence[str]
     gated: bool = True
@@ -236,6 +238,7 @@ class Plan:
             run_id=new_run_id(self.name, started),
             started=started,
             flow_run_id=flow_run_id,
+            defined_in=self.defined_in,
             subject=self.subject_fingerprint,
             commit=None if self.scope.stored else self.commit,
             stored_outputs=self.scope.stored,

@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 
 from evalflow.core.case import RECORDED_FIELDS, TRACE_METADATA, UNCHECKED_FIELDS, Case
 from evalflow.core.errors import ConfigError
-from evalflow.core.experiment import Commit, ConfigDigests, Experiment, RunFacts
+from evalflow.core.experiment import Approval, Commit, ConfigDigests, Experiment, RunFacts
 from evalflow.core.names import RUN_ID, slug
 from evalflow.core.record import Name, Record, Verbatim, optional
 from evalflow.core.report import RunRecord, SomeReport
@@ -27,7 +27,7 @@ from evalflow.store.location import Location
 Stored = TypeVar("Stored", bound=Record)
 
 DEFAULT_RESULTS = "evals/results"
-CASES_FILE = "cases.json"
+CASES_FILE, APPROVAL_FILE = "cases.json", "approval.json"
 _RUN_FILE = re.compile(r"(?<![^/])(report|experiment)\.json\Z")
 
 # The fields of a case that record an attempt at it, which cases.json leaves out.
@@ -46,6 +46,8 @@ class Manifest(Record):
     run_id: Name
     started: datetime
     flow_run_id: Name | None
+    defined_in: Name | None = optional()
+    """The file or module that holds the evaluation."""
     subject: Name | None
     """The subject's fingerprint."""
     commit: Commit | None = optional()
@@ -84,6 +86,12 @@ class Manifest(Record):
             mixed=self.mixed,
             held_back=report is not None and report.held_back is not None,
         )
+
+
+class StoredApproval(Approval):
+    """approval.json: a copy of what history has, for a reader with no server."""
+
+    format: Literal[1] = 1
 
 
 class Timings(Record):

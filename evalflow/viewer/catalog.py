@@ -13,12 +13,20 @@ from pydantic_core import from_json
 
 from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
-from evalflow.core.names import slug
+from evalflow.core.names import new_run_id, slug
 from evalflow.core.report import RunRecord
 from evalflow.core.secrets import Redactor
 from evalflow.reports.document import Tone
 from evalflow.store.location import Location, is_locked
-from evalflow.store.runs import Manifest, Results, RunFolder, read_record
+from evalflow.store.not_started import NOTES_FOLDER, NotStarted
+from evalflow.store.runs import (
+    APPROVAL_FILE,
+    Manifest,
+    Results,
+    RunFolder,
+    StoredApproval,
+    read_record,
+)
 from evalflow.store.summary import RunSummary, read_summary
 from evalflow.studies.compare.plan import ComparisonManifest
 
@@ -81,7 +89,7 @@ class StoredRun:
     def branch(self) -> str | None:
         return self.manifest.branch if self.manifest else None
 
-    @property
+    @cached_property
     def started(self) -> datetime:
         with suppress(ValueError):
             if self.manifest is None:
@@ -100,17 +108,25 @@ class StoredRun:
             return Status("damaged", "error", self._fault)
         if summary is None:
             return Status("unfinished", "warn", "It ended with no report. Finish it with --resume.")
+        if (summary.exit_code or summary.held_back) and (approval := self._approval()):
+            return Status("approved", "good", approval, summary)
         if summary.exit_code == 0 and not summary.complete:
             return Status("partial", "skip", "It passed, but is not a complete run.", summary)
         if summary.exit_code == 0 and summary.held_back:
             return Status("passed, held back", "warn", summary.held_back, summary)
         return Status(*_VERDICTS[summary.exit_code], "; ".join(summary.violations), summary)
 
+    def _approval(self) -> str | None:
+        with suppress(ConfigError, OSError):  # then its own verdict stands
+            if given := read_record(self.location / APPROVAL_FILE, StoredApproval):
+                return f"By {given.by}: {given.reason or 'no reason given'}"
+        return None
+
     @property
     def rate(self) -> float | None:
-        """`None` if no case was scored."""
+        """`None` for a partial run, whose cases may be just the failing ones."""
         summary = self.status.summary
-        return summary.pass_rate if summary and summary.interval else None
+        return summary.pass_rate if summary and summary.interval and summary.complete else None
 
     def report(self) -> RunRecord:
         """Raises `ConfigError` or `OSError` if it cannot be read."""
@@ -135,6 +151,15 @@ class StoredRun:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             return self._cache.get(file, parse, lambda cases: len(cases) // 100)
         return {}
+
+
+class MissedRun(StoredRun):
+    """Stands for the run of an evaluation that did not start."""
+
+    def __init__(self, results: Location, name: str, started: datetime, why: str) -> None:
+        self.id, self.manifest, self.started = new_run_id(name, started), None, started
+        self.location, self.outcomes = results / self.id, {}
+        self.status = Status("not started", "warn", why)
 
 
 def _outcome(scores: Iterable[dict[str, Any]]) -> Tone:
@@ -179,6 +204,16 @@ class EvaluationRuns:
         telling = (run for run in self.main_line if run.status.word not in ("partial", "running"))
         return next(telling, self.main_line[0])
 
+    @property
+    def defined_in(self) -> str | None:
+        """The file or module that it was last run from."""
+        places = (run.manifest.defined_in for run in self.runs if run.manifest)
+        return next(filter(None, places), None)
+
+    def tried_since(self, time: datetime) -> bool:
+        later = (run for run in self.runs if run.started >= time and run.branch is None)
+        return any(run.status.word != "partial" for run in later)
+
     def streak(self, most: int | None = None) -> Streak:
         failed: list[StoredRun] = []
         for run in self.main_line[:most]:
@@ -193,9 +228,13 @@ class Catalog:
 
     def __init__(self, results: Location, cache: Cache | None = None) -> None:
         self.results, self.cache = results, cache or Cache()
-        self._ids = Results(results).ids()
-        runs = self._each(lambda found: StoredRun(results, found[0], self.cache), self._ids)
+        ids = Results(results).ids()
+        runs = self._each(lambda found: StoredRun(results, found[0], self.cache), ids)
         self.runs = {run.id: run for run in runs}
+        self.evaluations = self._by_name([found["slug"] for found in ids], runs)
+        for note in self._notes():
+            for what, why in note.reasons.items():
+                self._add_missed(note, what, why)
 
     @cached_property
     def comparisons(self) -> dict[str, ComparisonManifest | None]:
@@ -210,11 +249,10 @@ class Catalog:
         ids = [found[0] for found in Results(folder).ids()]
         return dict(zip(ids, self._each(read, ids), strict=True))
 
-    @cached_property
-    def evaluations(self) -> dict[str, EvaluationRuns]:
-        """By name. The runs of variants and of calibrations belong to none."""
+    def _by_name(self, slugs: list[str], runs: list[StoredRun]) -> dict[str, EvaluationRuns]:
+        """The runs of variants and of calibrations belong to none."""
         variants = {run for each in self.comparisons.values() if each for run in each.runs.values()}
-        found = [(each["slug"], self.runs[each[0]]) for each in self._ids]
+        found = list(zip(slugs, runs, strict=True))
         names = {short: run.manifest.name for short, run in found if run.manifest}
         evaluations: dict[str, EvaluationRuns] = {}
         for short, run in found:
@@ -222,6 +260,27 @@ class Catalog:
                 name = run.manifest.name if run.manifest else names.get(short, short)
                 evaluations.setdefault(name, EvaluationRuns(name, [])).runs.append(run)
         return evaluations
+
+    def _notes(self) -> list[NotStarted]:
+        """Newest first. One that is damaged is shown under its file's name."""
+        folder, notes = self.results / NOTES_FOLDER, []
+        for file in (each for each in folder.names() if each.endswith(".json")):
+            try:
+                notes.append(read_record(folder / file, NotStarted))
+            except (ConfigError, OSError) as error:
+                reasons, now = {file: redacted(error)}, datetime.now(UTC)
+                notes.append(NotStarted(targets=[], started=now, suite=True, reasons=reasons))
+        return sorted(filter(None, notes), key=lambda note: note.started, reverse=True)
+
+    def _add_missed(self, note: NotStarted, what: str, why: str) -> None:
+        """A suite's member that has never run gets a row. A mistyped target does not."""
+        known = [each for each in self.evaluations.values() if what in (each.name, each.defined_in)]
+        for each in known or [EvaluationRuns(what, [])] * note.suite:
+            if not each.tried_since(note.started):
+                missed = MissedRun(self.results, each.name, note.started, why)
+                runs = sorted([*each.runs, missed], key=lambda run: run.started, reverse=True)
+                self.evaluations[each.name] = EvaluationRuns(each.name, runs)
+                self.runs[missed.id] = missed
 
     def evaluation_of(self, run: StoredRun) -> EvaluationRuns | None:
         return next((each for each in self.evaluations.values() if run in each.runs), None)

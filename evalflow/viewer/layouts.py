@@ -39,6 +39,7 @@ from evalflow.viewer.catalog import (
     RECENT,
     Catalog,
     EvaluationRuns,
+    MissedRun,
     StoredRun,
     redacted,
 )
@@ -110,7 +111,7 @@ def overview_rows(catalog: Catalog) -> list[dict[str, Any]]:
             "name": each.name,
             "verdict": each.latest.status.word,
             "pass_rate": each.latest.rate,
-            "run_id": each.latest.id,
+            "run_id": None if isinstance(each.latest, MissedRun) else each.latest.id,
             "started": each.latest.started,
             "red_since": failed[-1].started if (failed := each.streak().failed) else None,
             "trend": [run.rate for run in reversed(each.recent)],
@@ -197,16 +198,9 @@ def _causes(evaluation: EvaluationRuns, report: RunRecord, link: Link) -> Sectio
 def _trend(evaluation: EvaluationRuns, link: Link) -> Section:
     runs = evaluation.main_line[:_RUNS_PLOTTED][::-1]
     points = [
-        TrendPoint(
-            run.started,
-            run.rate,
-            run.status.summary.complete,
-            run.status.word,
-            run.status.tone,
-            link(addresses.report(run)),
-        )
+        TrendPoint(run.started, run.rate, True, *run.status[:2], link(addresses.report(run)))
         for run in runs
-        if run.status.summary and run.rate is not None
+        if run.rate is not None
     ]
     summary = evaluation.latest.status.summary
     plot = [Figure("trend", points, summary and summary.threshold)] if len(points) > 1 else []
@@ -394,6 +388,8 @@ def _when(run: StoredRun, link: Link, anchor: str = "") -> Span:
 
 
 def _rate(run: StoredRun) -> str:
+    if run.status.summary and not run.status.summary.complete:
+        return "partial"
     return "-" if run.rate is None else percent(run.rate)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -196,6 +197,7 @@ def test_approve_records_who_and_why_and_history_shows_it(night, command):
     assert "Failing since\n  two (matches)" in command("history", "shop")
     said = command("approve", "latest", "--reason", "the policy changed", "--by", "reviewer")
     assert f"Approved run {red.run_id}" in said
+    assert re.search("shop +approved .* By reviewer: the policy changed", command("list"))
     shown = command("history", "shop")
     assert f"{red.run_id} by reviewer" in shown
     assert "the policy changed" in shown

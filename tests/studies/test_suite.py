@@ -11,6 +11,7 @@ import pytest
 
 from evalflow import ConfigError, Evaluation, serve
 from evalflow.cli import main
+from evalflow.store.location import Location
 from evalflow.studies.suite.members import find_members, is_suite
 from evalflow.studies.suite.plan import plan_suite
 from evalflow.studies.suite.runs import SuiteRuns
@@ -115,6 +116,78 @@ def test_one_that_cannot_run_stops_no_other_and_is_not_green(suite, text, said):
     green, broken = report.evaluations
     assert (green.passed, broken.exit_code, report.exit_code) == (True, 2, 2)
     assert said in broken.error
+
+
+@pytest.fixture
+def verdicts(capsys):
+    def listed():
+        capsys.readouterr()
+        assert main(["list", "--json"]) == 0
+        return {x["name"]: x["verdict"] for x in json.loads(capsys.readouterr().out)["evaluations"]}
+
+    return listed
+
+
+def edit(file, text):
+    sys.modules.pop(Path(file).stem, None)
+    write(file, text)
+
+
+def test_one_that_did_not_start_is_not_listed_with_its_last_pass(suite, verdicts):
+    write("many.py", "both = [Evaluation(name, cases('a'), subject=str) for name in 'ab']")
+    write("made.py", "def evaluation(): return Evaluation('made', cases('a'), subject=str)")
+    member("green")
+    suite()
+    passed, sound = verdicts(), {x: Path("evals", x).read_text() for x in ("many.py", "made.py")}
+    assert set(passed.values()) == {"passed"}
+
+    for file in "many.py", "made.py", "helpers.py":
+        edit(file, "1 / 0")
+    suite(branch="fix")
+    assert verdicts() == passed
+    suite()
+    missed = dict.fromkeys(["a", "b", "made", "evals/helpers.py"], "not started")
+    assert verdicts() == passed | missed
+    assert main(["view", "--export", "site"]) == 0
+    assert "ZeroDivisionError" in Path("site/evaluations/made.html").read_text()
+
+    for file, text in {**sound, "helpers.py": ""}.items():
+        edit(file, text)
+    suite("evals/many.py")
+    assert verdicts() == passed | {"made": "not started", "evals/helpers.py": "not started"}
+    suite()
+    assert verdicts() == passed
+
+    SuiteRuns(plan_suite(["evals"], {})).prepare()  # and then it is killed
+    assert set(verdicts().values()) == {"not started"}
+
+
+@pytest.mark.parametrize("text", ["1 / 0", "evaluation = Evaluation('one', 'gone.jsonl')"])
+def test_the_same_holds_for_an_evaluation_that_is_run_alone(suite, verdicts, text):
+    member("one")
+    suite()
+    edit("one.py", text)
+    for words in ["evals/one.py", "--dry-run"], ["evals/one.py", "--case", "a"], ["evals/typo.py"]:
+        assert main(["run", *words]) == 2
+    assert verdicts() == {"one": "passed"}
+    assert main(["run", "./evals/one.py:evaluation"]) == 2
+    assert verdicts() == {"one": "not started"}
+
+
+def test_results_at_a_url_are_linked_listed_and_resumed(suite, capsys, tmp_path):
+    member("green")
+    write("broken.py", "1 / 0")
+    url = f"memory://{tmp_path.name}"
+    first = suite(results_dir=url, html_out="site/all.html")
+    run_id = first.reports[0].run_id
+    assert (
+        f'"../../{run_id}/report.html"' in Location.of(f"{first.folder}/index.html").read().decode()
+    )
+    assert Path(f"site/all_files/{run_id}.html").is_file()
+    assert suite(results_dir=url, resume=first.id).reports[0].run_id == run_id
+    assert main(["list", "--results-dir", url]) == 0
+    assert re.search(r"broken.py +not started.*\ngreen +passed", capsys.readouterr().out)
+    assert not Path("evals/results").exists()
 
 
 def test_each_evaluation_is_found_once():

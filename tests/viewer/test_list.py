@@ -47,6 +47,20 @@ def test_only_a_whole_pass_on_the_main_line_clears_red(results, green, listed, l
     assert (found["verdict"], found["red_since"]) == ("passed", None)
 
 
+def test_the_rate_of_some_cases_is_not_given_as_the_evaluations(results, red, listed):
+    store(results, red, 4, complete=False, pass_rate=0)
+    found = listed()["refund-agent"]
+    assert (found["verdict"], found["pass_rate"], found["trend"][-1]) == ("failed", None, None)
+
+
+def test_stored_notes_and_approvals_are_read(results, listed):
+    shutil.copytree(ROOT / "tests/fixtures/viewer-1", results, dirs_exist_ok=True)
+    verdicts = {name: each["verdict"] for name, each in listed().items()}
+    assert verdicts == {"triage": "not started", "refund-agent": "approved"}
+    (results / "not-started/0123456789abcdef.json").write_text("{")
+    assert listed()["0123456789abcdef.json"]["verdict"] == "not started"
+
+
 DAMAGE = {
     "cut short": ("report.json", lambda text: text[:-2_000], "damaged"),
     "empty": ("report.json", lambda text: b"", "damaged"),

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError, NothingToRun
-from evalflow.core.names import RUN_ID, flow_name
+from evalflow.core.names import flow_name
 from evalflow.core.origin import program
 from evalflow.core.record import Name, Record
 from evalflow.core.secrets import Redactor
@@ -23,7 +23,8 @@ from evalflow.run.loader import load_evaluation, users_code
 from evalflow.run.resume import restore_settings
 from evalflow.settings import LAST_GREEN, SETTINGS, Given, Settings, to_restore
 from evalflow.store.location import Location
-from evalflow.store.runs import DEFAULT_RESULTS, read_record
+from evalflow.store.not_started import source_of
+from evalflow.store.runs import DEFAULT_RESULTS, Results, read_record
 from evalflow.studies.suite.members import Member, find_members, suite_name
 from evalflow.studies.suite.report import NotRun
 
@@ -50,8 +51,8 @@ class SuiteManifest(Record):
 class SuitePlan:
     name: str
     given: Given
-    suites: Location
-    """Each suite gets a folder here."""
+    results: Location
+    """Each suite gets a folder under `suites` here."""
     copies: dict[str, Location]
     manifest: SuiteManifest
     helpers: list[str]
@@ -73,8 +74,7 @@ def plan_suite(targets: Sequence[str], given: Given) -> SuitePlan:
     suite = SuitePlan(
         name=suite_name(targets),
         given=given,
-        suites=Location.of(given.get("results_dir") or next(own_results, DEFAULT_RESULTS))
-        / "suites",
+        results=Location.of(given.get("results_dir") or next(own_results, DEFAULT_RESULTS)),
         copies=copies,
         manifest=SuiteManifest(
             targets=sorted(map(os.path.normpath, targets)),
@@ -82,7 +82,7 @@ def plan_suite(targets: Sequence[str], given: Given) -> SuitePlan:
             settings=to_restore(given),
         ),
         helpers=found.helpers,
-        not_run=[NotRun(name=place, error=redact(why)) for place, why in found.errors.items()],
+        not_run=[NotRun(name=source_of(x), error=redact(why)) for x, why in found.errors.items()],
     )
     planner = _Planner(suite, found.members)
     for member in found.members:
@@ -203,13 +203,13 @@ class _Planner:
 def _to_resume(suite: SuitePlan) -> SuiteManifest | None:
     if not (named := suite.given.get("resume")):
         return None
-    is_latest = named in (True, "latest")
-    ids = (each for each in reversed(suite.suites.names()) if RUN_ID.fullmatch(each))
+    is_latest, folder = named in (True, "latest"), suite.results / "suites"
+    ids = (found[0] for found in Results(folder).ids())
     for each in (each for each in ids if is_latest or named in each):
-        earlier = read_record(suite.suites / each / "suite.json", SuiteManifest)
+        earlier = read_record(folder / each / "suite.json", SuiteManifest)
         if earlier and (earlier.is_like(suite.manifest) or not is_latest):
             return earlier
     if not is_latest:
-        raise ConfigError(f"There is no suite {named!r} in {suite.suites}.")
+        raise ConfigError(f"There is no suite {named!r} in {folder}.")
     suite.warnings.append("There was no suite to resume, so this one started afresh.")
     return None

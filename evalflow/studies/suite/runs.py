@@ -20,6 +20,7 @@ from evalflow.run.state import Progress, ProgressListener, overall
 from evalflow.run.study import Study, StudyFlow
 from evalflow.settings import SETTINGS, as_flags
 from evalflow.store.location import Location
+from evalflow.store.not_started import NotStarted
 from evalflow.studies.suite.plan import SuitePlan
 from evalflow.studies.suite.report import NotRun, SuiteReport
 
@@ -33,7 +34,7 @@ class SuiteRuns(Study[SuiteReport]):
     def __init__(self, plan: SuitePlan, listener: ProgressListener | None = None) -> None:
         super().__init__(plan.name, Redactor(path_secrets(plan.given.get("judge_url", ""))))
         self.plan, self._listener = plan, listener
-        self._folder = plan.suites / self.id
+        self._folder = plan.results / "suites" / self.id
         self._runs = [Run(each, listener and self._show_progress) for each in plan.plans]
         if "budget" in plan.given:
             for run in self._runs:
@@ -45,6 +46,23 @@ class SuiteRuns(Study[SuiteReport]):
     def prepare(self) -> None:
         self._folder.check_writable("results_dir", folder=True)
         self._write_manifest()
+        self._note_not_started()
+
+    def _note_not_started(self) -> None:
+        """It is first written for all, in case the suite is killed. A later run outranks it."""
+        waiting = NotRun(name="", error="Its suite is still going, or ended before its turn.")
+        outcomes = [(run.name, self._outcomes.get(run, waiting)) for run in self._runs]
+        outcomes += [(each.name, each) for each in self.plan.not_run]
+        note = NotStarted(
+            targets=self.plan.manifest.targets,
+            started=self.started,
+            suite=True,
+            reasons={name: each.error for name, each in outcomes if isinstance(each, NotRun)},
+        )
+        try:
+            self.encoder.record(note).write(self.plan.results, self.plan.given)
+        except OSError as error:
+            self.warn(f"The viewer may not show which did not start: {describe(error)}")
 
     def _write_manifest(self) -> None:
         earlier = self.plan.manifest
@@ -104,6 +122,7 @@ class SuiteRuns(Study[SuiteReport]):
 
     def conclude(self) -> SuiteReport:
         """Gather the verdicts, and write the index page and the copies."""
+        self._note_not_started()
         plan = self.plan
         spent = (run.stops.get(StopReason.BUDGET) for run in self._runs if "budget" in plan.given)
         report = SuiteReport(
