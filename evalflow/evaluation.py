@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
@@ -137,7 +136,7 @@ class Evaluation(EvaluationArguments):
 
 
 def _execute(run: Run, quiet: bool) -> Report:
-    with nullcontext() if quiet else progress_bar() as run.progress.listener:
+    with progress_bar(quiet) as run.progress.listener:
         return execute(run)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TextIO, Union
 from cyclopts import Group, Parameter
 
 from evalflow.core.errors import ConfigError
+from evalflow.run.study import StudyResult
 from evalflow.settings import OFFERS, SETTINGS, Given, Setting, declare_keywords
 
 Out = Annotated[TextIO, Parameter(parse=False)]
@@ -41,6 +42,12 @@ class Printing:
     @property
     def output(self) -> Format:
         return "json" if self.json else self.format
+
+    def show(self, result: StudyResult, out: TextIO) -> None:
+        if self.output != "text":
+            print(result.to_json() if self.output == "json" else result.markdown(), file=out)
+        elif not self.quiet:
+            result.show(out)
 
 
 USUAL = Printing()

@@ -80,7 +80,7 @@ def _write_rag_cases(docs: Path, file: Path, given: Given, out: TextIO) -> int:
     if given.get("judge") != "none" and (given or ClaudeJudge().endpoint.key):
         study = Generating(docs, file, None, UNANSWERABLE_SHARE, given)
         print(visible(study.dry_run().lines[0]), file=out)
-        return finish(study.members, study.execute(False, out).exit_code, out)
+        return _generate(study, USUAL, out)
     if not (drafts := fill_in_the_blanks(load_passages(docs), _BLANKS)):
         raise ConfigError(f"{docs} has no whole sentence to make a case from.")
     encode = Encoder(Redactor()).value
@@ -126,10 +126,12 @@ def generate(
     study = Generating(docs, file, number, unanswerable, given)
     if flags.dry_run:
         return print_dry_run(study.dry_run(), flags.output, out)
-    result = study.execute(flags.quiet or flags.output != "text", out)
-    if flags.output != "text":
-        as_json = flags.output == "json"
-        print(result.model_dump_json(indent=2) if as_json else result.markdown(), file=out)
-    elif flags.quiet and result.exit_code:
+    return _generate(study, flags, out)
+
+
+def _generate(study: Generating, flags: Printing, out: TextIO) -> int:
+    result = study.execute(quiet=flags.quiet)
+    flags.show(result, out)
+    if flags.quiet and result.exit_code:
         print(visible(result.conclusion), file=sys.stderr)
     return finish(study.members, result.exit_code, out)

@@ -14,7 +14,6 @@ from evalflow.core.names import RUN_ID
 from evalflow.engine import execute, execute_study
 from evalflow.engine.lookup import find_report
 from evalflow.reports import progress_bar
-from evalflow.reports.terminal import print_document
 from evalflow.run.loader import load_evaluation
 from evalflow.settings import OFFERS
 from evalflow.store.labels import DEFAULT_LABELS, LabelFile
@@ -22,7 +21,6 @@ from evalflow.store.runs import DEFAULT_RESULTS
 from evalflow.studies.audit import print_audit, run_audit
 from evalflow.studies.bisect.candidates import commits_to_bisect
 from evalflow.studies.bisect.probes import FOR_A_BISECTION, Probes, plan_probes
-from evalflow.studies.bisect.result import bisection_document
 from evalflow.studies.calibrate.scoring import run_calibration
 from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
 from evalflow.studies.compare.report import Comparison, print_comparison
@@ -134,10 +132,7 @@ def bisect(
     if flags.dry_run:
         return print_dry_run(study.dry_run(), flags.output, out)
     found = study.execute(quiet=flags.quiet)
-    if flags.output != "text":
-        print(found.to_json() if flags.output == "json" else found.markdown(), file=out)
-    elif not flags.quiet:
-        print_document(bisection_document(found, "terminal"), out)
+    flags.show(found, out)
     return finish([study, *study.members], found.exit_code, out)
 
 

@@ -90,8 +90,8 @@ class Commit(Record):
     """The git commit that a run was made on."""
 
     id: Name
-    clean: bool
-    """No tracked file differed from it."""
+    clean: bool | None
+    """No tracked file differed from it. `None` if git took too long to say."""
 
     @property
     def short(self) -> str:

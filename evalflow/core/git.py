@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from evalflow.core.errors import ConfigError, describe
@@ -9,14 +10,19 @@ from evalflow.core.experiment import Commit
 
 # A hook sets these, and they would point each command at the repository and index of its caller.
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-_TO_READ_THE_COMMIT = 10.0
+# A file system monitor is a hook too, or a daemon that would outlive the run.
+_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
+_PATIENCE = 3.0
+"""Seconds that a run waits for git."""
+_too_slow: set[tuple[Path, str]] = set()
+"""Folders and commands that took longer, so that a suite or a comparison waits only once."""
 
 
 def git(folder: Path, *words: str, timeout: float | None = None) -> str:
     """What the command prints. If it fails, raises `ConfigError` with git's own message."""
     try:
         done = subprocess.run(
-            ["git", "--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", *words],
+            ["git", "--no-optional-locks", *_NO_HOOKS, *words],
             cwd=folder,
             env={name: value for name, value in os.environ.items() if name not in _OF_A_HOOK},
             stdin=subprocess.DEVNULL,
@@ -25,7 +31,9 @@ def git(folder: Path, *words: str, timeout: float | None = None) -> str:
             start_new_session=True,  # or Ctrl-C would leave its work half done
             check=False,
         )
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"git {words[0]} took over {timeout:g} s") from None
+    except (OSError, ValueError) as error:
         raise ConfigError(f"git could not run: {describe(error)}") from None
     if done.returncode:
         raise ConfigError(f"git {words[0]} failed: {done.stderr.decode(errors='replace').strip()}")
@@ -39,13 +47,18 @@ def folders_to_try(file: str | None) -> list[Path]:
 
 def current_commit(file: str | None) -> Commit | None:
     """Of the repository of an evaluation's file. `None` without a repository, a commit or git."""
-    status = "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no"
     for folder in folders_to_try(file):
-        try:
-            lines = git(folder, *status, timeout=_TO_READ_THE_COMMIT).splitlines()
-        except ConfigError:
-            continue
-        head = lines[0].removeprefix("# branch.oid ")
-        clean = all(line.startswith("#") for line in lines)
-        return None if head == "(initial)" else Commit(id=head, clean=clean)
+        with suppress(ConfigError):
+            if not (head := _if_quick(folder, "rev-parse", "--verify", "HEAD")):
+                return None
+            changes = _if_quick(folder, "status", "--porcelain", "--untracked-files=no")
+            return Commit(id=head.strip(), clean=None if changes is None else not changes)
+    return None
+
+
+def _if_quick(folder: Path, command: str, *words: str) -> str | None:
+    if (folder, command) not in _too_slow:
+        with suppress(TimeoutError):
+            return git(folder, command, *words, timeout=_PATIENCE)
+        _too_slow.add((folder, command))
     return None

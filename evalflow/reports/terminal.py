@@ -198,10 +198,10 @@ Update = Callable[[int, int, int], None]
 
 
 @contextmanager
-def progress_bar() -> Iterator[Update]:
+def progress_bar(quiet: bool = False) -> Iterator[Update | None]:
     """Yields `update(done, total, missed)`, for any thread. It draws only on a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total, missed: None
+    if quiet or not sys.stderr.isatty():
+        yield None if quiet else lambda done, total, missed: None
         return
 
     from rich.console import Console

@@ -273,7 +273,9 @@ class ReportView:
         run = self.run
         ends = list(filter(None, [run.baseline_commit if run.bisect_command else None, run.commit]))
         span = "..".join(label(each.short) for each in ends)
-        changed = " and ".join(label(each.short) for each in ends if not each.clean)
+        changed = " and ".join(label(each.short) for each in ends if each.clean is False)
+        if not changed and any(each.clean is None for each in ends):
+            return f"{span}; git was too slow to say if there were uncommitted changes"
         return f"{span}, with uncommitted changes on {changed}" if changed else span
 
     @property

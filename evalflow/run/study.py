@@ -3,25 +3,54 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TextIO, TypeVar
 
 from evalflow.core.errors import describe
 from evalflow.core.names import new_run_id
+from evalflow.core.record import Record
 from evalflow.core.secrets import Redactor
 from evalflow.reports import Report
+from evalflow.reports.document import Document, Form
+from evalflow.reports.markdown import markdown
+from evalflow.reports.terminal import as_plain_text, print_document
 from evalflow.run.context import FlowRunInfo
 from evalflow.run.session import Session
 from evalflow.run.state import Control, Progress, Run
 from evalflow.run.work import Ending, TaskRunner, Work
 
-T = TypeVar("T")
-
 RunWork = Callable[[Session, TaskRunner], Awaitable[None]]
 """Takes an open run through its cases and its gate, as `Session.work` does."""
 
 
+class StudyResult(Record):
+    """A result that is laid out once, for the terminal and for Markdown."""
+
+    @abstractmethod
+    def _document(self, form: Form) -> Document: ...
+
+    def show(self, file: TextIO | None = None) -> None:
+        """Print the summary.
+
+        Args:
+            file: Where to; stdout by default.
+        """
+        print_document(self._document("terminal"), file)
+
+    def text(self) -> str:
+        """What the terminal shows, without colour."""
+        return as_plain_text(self._document("terminal"))
+
+    def markdown(self) -> str:
+        """A summary that fits in a pull request comment."""
+        return markdown(self._document("markdown"))
+
+    def to_json(self) -> str:
+        """What `--json` prints."""
+        return self.model_dump_json(indent=2)
+
+
 class Conclusion(Protocol):
-    """What the flow of a study needs of its result, which is a `Record`."""
+    """What the flow of a study needs of its result."""
 
     @property
     def conclusion(self) -> str:
@@ -115,39 +144,25 @@ class StudyFlow(ABC):
     async def settle(self) -> None:
         """Wait until the task runs are recorded. If some are not, the study gets a warning."""
 
-    async def task(
-        self,
-        name: str,
-        label: str,
-        call: Callable[[], Awaitable[T]],
-        *,
-        timeout: float | None = None,
-        retries: int = 0,
-    ) -> T:
-        """Await `call()` in a task run, and return or raise what its last try did.
-
-        Transient errors are retried. A try that takes over `timeout` raises `TimeoutError`.
-        """
-        work = _Call(self._study, label, call, timeout=timeout, retries=retries)
-        work.task = name
+    async def task(self, name: str, label: str, call: Callable[[], Awaitable[None]]) -> None:
+        """Await `call()` in a task run, and raise what it raises."""
+        work = _Call(self._study, name, label, call)
         await self.tasks.make_room()
         await self.tasks.run(work)
-        if not work.returned:
-            raise work.fault or TimeoutError(f"{label} took over {timeout:g} s")
-        return work.returned[0]
+        if work.fault:
+            raise work.fault
 
 
-class _Call(Work, Generic[T]):
+class _Call(Work):
     def __init__(
-        self, study: Control, label: str, call: Callable[[], Awaitable[T]], **limits: Any
+        self, study: Control, name: str, label: str, call: Callable[[], Awaitable[None]]
     ) -> None:
-        super().__init__(study, study.encoder.text(label), **limits)
-        self._call = call
-        self.returned: list[T] = []
+        super().__init__(study, study.encoder.text(label), timeout=None, retries=0)
+        self.task, self._call = name, call
 
     async def perform(self) -> Ending:
         try:
-            self.returned.append(await self._call())
+            await self._call()
         except Exception as error:
             self.fault = error
             return Ending("Errored", describe(error))

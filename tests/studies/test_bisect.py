@@ -1,6 +1,7 @@
 """Whole bisections with no server: of subjects, and of the commits of real repositories."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from evalflow import Bisection, ConfigError, Reply, Transient, Usage
-from evalflow.core.git import git
+from evalflow.core.git import current_commit, git
 from evalflow.run.loader import load_evaluation
 from evalflow.studies.bisect.candidates import commits_to_bisect
 from evalflow.studies.bisect.probes import Probes, plan_probes, plan_subjects
@@ -260,6 +261,20 @@ def test_a_red_report_gives_the_range_and_the_command(repo, runner):
     assert (candidates.names, dropped) == ([good, bad], ["a"])
     repo.write({"src/shop_agent/words.py": ""})
     assert not runner(evaluation).commit.clean
+
+
+def test_a_run_starts_no_monitor_and_waits_once_for_a_slow_git(repo, runner, monkeypatch):
+    head, log = shop(repo), repo.root.parent / "log"
+    repo.git("config", "core.fsmonitor", f"echo monitor >> {log}; false")
+    assert (current_commit(None).clean, log.exists()) == (True, False)
+    repo.git("config", "filter.slow.clean", f"echo filter >> {log}; sleep 5")
+    repo.write({".git/info/attributes": ".gitignore filter=slow"})
+    os.utime(".gitignore", (0, 0))
+    monkeypatch.setattr("evalflow.core.git._PATIENCE", 1)
+    assert current_commit(None).model_dump() == {"id": head, "clean": None}
+    assert current_commit(None).clean is None
+    assert log.read_text() == "filter\n"
+    assert "git was too slow" in runner(load_evaluation("evals/shop_eval.py")).markdown()
 
 
 def test_a_baseline_file_gets_a_new_commit_only_with_new_outcomes(repo, runner):

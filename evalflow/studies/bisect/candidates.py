@@ -207,7 +207,7 @@ def commits_to_bisect(
     commits.warnings += (
         f"The run at the {end} end had uncommitted changes, which no commit here has."
         for end, commit in ran.items()
-        if commit and not commit.clean
+        if commit and commit.clean is False
     )
     if red is None:
         return commits, []

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import aclosing, closing, nullcontext
+from contextlib import aclosing, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +15,6 @@ from evalflow.core.usage import total
 from evalflow.core.values import count, preview, shorten
 from evalflow.engine import execute_study
 from evalflow.reports import progress_bar
-from evalflow.reports.terminal import print_document
 from evalflow.reports.text import listing, percent
 from evalflow.run import Plan, PlannedCase, Run, Session, StopReason, TaskRunner, make_plan
 from evalflow.run.cases import jobs_for
@@ -27,13 +26,7 @@ from evalflow.run.study import Study, StudyFlow
 from evalflow.settings import EvaluationArguments, Given, changed, keywords
 from evalflow.store.runs import Results
 from evalflow.studies.bisect.candidates import Candidates, Subjects, adapted
-from evalflow.studies.bisect.result import (
-    Bisection,
-    Breakage,
-    Candidate,
-    Example,
-    bisection_document,
-)
+from evalflow.studies.bisect.result import Bisection, Breakage, Candidate, Example
 from evalflow.studies.bisect.search import Break, Passes, Probe, Search, Step, usual_limit
 
 FOR_A_BISECTION = (
@@ -78,7 +71,7 @@ def bisect(
     study = Probes(plan_subjects(evaluation, candidates, given), max_calls)
     found = study.execute(quiet=quiet)
     if not quiet:
-        print_document(bisection_document(found, "terminal"))
+        found.show()
     if (signal := study.interruption.signal) is not None:
         raise signal
     return found
@@ -134,8 +127,7 @@ class Probes(Study[Bisection]):
         return DryRun(self.name, facts, [ready, *self.warnings])
 
     def execute(self, *, quiet: bool) -> Bisection:
-        with closing(self._candidates), nullcontext() if quiet else progress_bar() as listener:
-            self.progress.listener = listener
+        with closing(self._candidates), progress_bar(quiet) as self.progress.listener:
             return execute_study(self)
 
     def prepare(self) -> None:

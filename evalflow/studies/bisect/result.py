@@ -24,9 +24,8 @@ from evalflow.reports.document import (
     names,
     soft,
 )
-from evalflow.reports.markdown import markdown
-from evalflow.reports.terminal import as_plain_text
 from evalflow.reports.text import call, dollars, line
+from evalflow.run.study import StudyResult
 from evalflow.studies.bisect.repository import CommitDetails
 
 
@@ -63,7 +62,7 @@ class Candidate(Record):
     """Why it could not run."""
 
 
-class Bisection(Record):
+class Bisection(StudyResult):
     """What `bisect` found. Its attributes are the keys of `evalflow bisect --json`.
 
     Attributes:
@@ -116,45 +115,32 @@ class Bisection(Record):
     flow_run_id: Name
     url: str | None
 
-    def text(self) -> str:
-        """What the terminal shows, without colour."""
-        return as_plain_text(bisection_document(self, "terminal"))
-
-    def markdown(self) -> str:
-        """A summary that fits in a pull request comment."""
-        return markdown(bisection_document(self, "markdown"))
-
-    def to_json(self) -> str:
-        """The content of bisection.json."""
-        return self.model_dump_json(indent=2)
-
     def __repr__(self) -> str:
         return f"<Bisection {self.name!r}: {self.conclusion}>"
 
     __str__ = __repr__
 
-
-def bisection_document(found: Bisection, form: Form) -> Document:
-    labels = {each.name: each.label for each in found.candidates}
-    ends = f"{found.candidates[0].label}..{found.candidates[-1].label}"
-    spent = "" if found.cost is None else f", {dollars(found.cost)}"
-    return Document(
-        name(found.name),
-        "Culprit found" if found.culprit else "No culprit",
-        "good" if found.culprit else "warn",
-        started=found.started,
-        seconds=found.seconds,
-        lead=[line(found.conclusion, 2_000)],
-        warnings=found.warnings,
-        sections=[_probed(found), *(_breakage(each, labels, form) for each in found.breaks)],
-        facts_title="This search",
-        facts=[
-            Fact("Unexplained", names(found.unexplained, 20)),
-            Fact("Range", [name(ends, 240), f", {count(len(labels) - 1, 'change')}"]),
-            Fact("Calls", f"{found.calls:,}{spent}"),
-            *locations(found.folder, "bisection.json", found.url),
-        ],
-    )
+    def _document(self, form: Form) -> Document:
+        labels = {each.name: each.label for each in self.candidates}
+        ends = f"{self.candidates[0].label}..{self.candidates[-1].label}"
+        spent = "" if self.cost is None else f", {dollars(self.cost)}"
+        return Document(
+            name(self.name),
+            "Culprit found" if self.culprit else "No culprit",
+            "good" if self.culprit else "warn",
+            started=self.started,
+            seconds=self.seconds,
+            lead=[line(self.conclusion, 2_000)],
+            warnings=self.warnings,
+            sections=[_probed(self), *(_breakage(each, labels, form) for each in self.breaks)],
+            facts_title="This search",
+            facts=[
+                Fact("Unexplained", names(self.unexplained, 20)),
+                Fact("Range", [name(ends, 240), f", {count(len(labels) - 1, 'change')}"]),
+                Fact("Calls", f"{self.calls:,}{spent}"),
+                *locations(self.folder, "bisection.json", self.url),
+            ],
+        )
 
 
 def _probed(found: Bisection) -> Section:

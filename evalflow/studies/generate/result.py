@@ -6,16 +6,25 @@ from pydantic import Field, computed_field, field_serializer
 
 from evalflow.core.case import Case
 from evalflow.core.origin import program
-from evalflow.core.record import Record
 from evalflow.core.report import JudgeActivity
 from evalflow.core.values import count
-from evalflow.reports.document import Column, Document, Fact, Section, Span, Table, locations, name
-from evalflow.reports.markdown import markdown
+from evalflow.reports.document import (
+    Column,
+    Document,
+    Fact,
+    Form,
+    Section,
+    Span,
+    Table,
+    locations,
+    name,
+)
 from evalflow.reports.text import judge_work
+from evalflow.run.study import StudyResult
 from evalflow.studies.generate.checks import REASONS
 
 
-class Generation(Record):
+class Generation(StudyResult):
     """The result of `generate_cases`.
 
     Attributes:
@@ -74,33 +83,28 @@ class Generation(Record):
             return covered
         return f"{covered} Ask for fewer, add documents, or try a stronger model."
 
-    def markdown(self) -> str:
-        """The summary, as Markdown."""
-        return markdown(generation_document(self))
+    def _document(self, form: Form) -> Document:
+        thrown = self.thrown_away
+        columns: list[Column[str]] = [
+            Column("thrown away because", REASONS.__getitem__, left=True),
+            Column("count", lambda reason: f"{thrown[reason]:,}"),
+        ]
+        verdict = "Stopped" if self.stopped else "Too few cases" if self.exit_code else "Generated"
+        return Document(
+            name(self.docs),
+            verdict,
+            "warn" if self.exit_code else "good",
+            lead=[self.conclusion],
+            warnings=self.warnings,
+            sections=[Section("Thrown away", [Table(list(thrown), columns)], evident=True)],
+            facts=[
+                Fact("Model", judge_work(self.judging)),
+                Fact("Cases", self.file and Span(self.file, "code")),
+                Fact("Review", self.file and Span(review_command(self.file), "command")),
+                *locations(None, "", self.flow_run_url),
+            ],
+        )
 
 
 def review_command(file: str) -> str:
     return shlex.join([program("evalflow"), "label", file])
-
-
-def generation_document(result: Generation) -> Document:
-    thrown = result.thrown_away
-    columns: list[Column[str]] = [
-        Column("thrown away because", REASONS.__getitem__, left=True),
-        Column("count", lambda reason: f"{thrown[reason]:,}"),
-    ]
-    verdict = "Stopped" if result.stopped else "Too few cases" if result.exit_code else "Generated"
-    return Document(
-        name(result.docs),
-        verdict,
-        "warn" if result.exit_code else "good",
-        lead=[result.conclusion],
-        warnings=result.warnings,
-        sections=[Section("Thrown away", [Table(list(thrown), columns)], evident=True)],
-        facts=[
-            Fact("Model", judge_work(result.judging)),
-            Fact("Cases", result.file and Span(result.file, "code")),
-            Fact("Review", result.file and Span(review_command(result.file), "command")),
-            *locations(None, "", result.flow_run_url),
-        ],
-    )

@@ -3,9 +3,8 @@
 import asyncio
 import warnings
 from collections import Counter, defaultdict
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from evalflow import engine
 from evalflow.core.errors import ConfigError
@@ -17,7 +16,6 @@ from evalflow.judges import Answer, Judge, JudgeError, Question, State
 from evalflow.judges.base import check_share
 from evalflow.judges.providers.chat import ChatJudge
 from evalflow.reports import progress_bar
-from evalflow.reports.terminal import print_document
 from evalflow.reports.text import dollars
 from evalflow.run import Run, make_plan
 from evalflow.run.estimate import DryRun
@@ -29,7 +27,7 @@ from evalflow.settings import EvaluationArguments, Given, Pathish, keywords
 from evalflow.studies.generate.case_file import as_lines, new_case_file, write_new
 from evalflow.studies.generate.checks import NO_ANSWER, Draft, Duplicates
 from evalflow.studies.generate.passages import Index, in_even_order
-from evalflow.studies.generate.result import Generation, generation_document
+from evalflow.studies.generate.result import Generation
 from evalflow.studies.generate.writer import (
     ANSWERABLE,
     UNANSWERABLE,
@@ -86,7 +84,9 @@ def generate_cases(
     check_not_loading()
     given = keywords("generate_cases", settings, SETTINGS)
     study = Generating(docs, out, cases, unanswerable, given)
-    result = study.execute(quiet)
+    result = study.execute(quiet=quiet)
+    if not quiet:
+        result.show()
     if study.interruption.signal is not None:
         raise study.interruption.signal
     if result.exit_code:
@@ -123,13 +123,9 @@ class Generating(Study[Generation]):
         self._queues: dict[Judge, JudgeQueue] = {}
         self._last_failure: JudgeError | None = None
 
-    def execute(self, quiet: bool, file: TextIO | None = None) -> Generation:
-        """Run the flow, and print its progress and its summary."""
-        with nullcontext() if quiet else progress_bar() as self.progress.listener:
-            result = engine.execute_study(self)
-        if not quiet:
-            print_document(generation_document(result), file)
-        return result
+    def execute(self, *, quiet: bool) -> Generation:
+        with progress_bar(quiet) as self.progress.listener:
+            return engine.execute_study(self)
 
     def prepare(self) -> None:
         self.run.prepare()
