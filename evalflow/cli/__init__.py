@@ -12,18 +12,18 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The `evalflow` command."""
-    from evalflow.cli import doctor, export, history, init, run, schedule, show, studies, view, why
+    from evalflow.cli import doctor, export, init, run, schedule, stored, studies
 
     app = _app("evalflow", "Evaluate LLM agents and RAG applications on Prefect.")
     commands: tuple[Callable[..., int | None], ...] = (
         init.init,
         init.generate,
         run.run,
-        view.list_,
-        view.view,
-        show.show,
-        why.why,
-        show.diff,
+        stored.list_,
+        stored.view,
+        stored.show,
+        stored.why,
+        stored.diff,
         export.export,
         studies.bisect,
         studies.compare,
@@ -32,8 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         studies.calibrate,
         studies.audit,
         doctor.doctor,
-        history.history,
-        history.approve,
+        stored.history,
+        stored.approve,
         schedule.ui,
         schedule.serve,
         schedule.alerts,

@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from evalflow.cli.flags import Out
+from evalflow.cli.flags import Out, ResultsDir, SomeRun, Whose
 from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError
 from evalflow.core.report import CaseResult
@@ -23,26 +23,20 @@ _TO_CHECK = {
 
 
 def export(
-    run: str,
+    run: SomeRun,
     /,
     *,
     failed: bool = False,
-    name: str | None = None,
-    results_dir: str = DEFAULT_RESULTS,
+    name: Whose = None,
+    results_dir: ResultsDir = DEFAULT_RESULTS,
     out: Out,
 ) -> None:
     """Print a run's cases as JSON Lines, ready to add to a case file.
 
     Parameters
     ----------
-    run
-        A run's id or a part of it, the path of its folder, latest or last-green.
     failed
         Only the cases that failed or had an error.
-    name
-        The evaluation that latest and last-green refer to.
-    results_dir
-        The folder or URL that holds the runs.
     """
     report = find_report(run, results_dir, name)
     rows = _rows(report)

@@ -16,6 +16,14 @@ Out = Annotated[TextIO, Parameter(parse=False)]
 Format = Literal["text", "json", "markdown"]
 Command = Callable[..., int | None]
 
+SomeRun = Annotated[
+    str, Parameter(help="A run's id or a part of it, the path of its folder, latest or last-green.")
+]
+Whose = Annotated[str | None, Parameter(help="The evaluation that latest and last-green refer to.")]
+ResultsDir = Annotated[str, Parameter(help="The folder or URL that holds the runs.")]
+AsJson = Annotated[bool, Parameter(help="Short for --format json.")]
+NoOpen = Annotated[bool, Parameter(help="Print the page's address, but do not open a browser.")]
+
 JUDGE_FLAGS = ("judge", "judge_model", "judge_url")
 
 _GROUPS = {

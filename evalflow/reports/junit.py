@@ -63,6 +63,7 @@ def _count(parent: Element) -> None:
 
 
 def _scores(run: RunRecord, scorer: str) -> Iterator[Element]:
+    """A miss is a failed test even if the run passed, and then its message says so."""
     misses = 0
     for case in run.cases:
         score = case.scores[scorer]
@@ -70,7 +71,8 @@ def _scores(run: RunRecord, scorer: str) -> Iterator[Element]:
         seconds = sum(attempt.seconds or 0 for attempt in case.attempts) / len(run.scorers)
         test = _test(case.name, seconds)
         if tag := _TAGS.get(score.status):
-            result = SubElement(test, tag, message=line(score.explanation))
+            allowed = "Within the limits: " if score.missed and run.passed else ""
+            result = SubElement(test, tag, message=allowed + line(score.explanation))
             if score.missed:
                 result.set("type", score.status)
                 misses += 1

@@ -58,7 +58,6 @@ class Report(RunRecord):
         commit: The git commit that it ran on: its `id`, and whether the tree was `clean`.
         baseline_commit: The same for its baseline.
         bisect_command: After a drop, the shell command that finds the commit that caused it.
-        quick: With `quick`: the `margin`, the `cases_run` and the `finding`.
         experiment: Its outcomes, which a later run can take as `compare`.
     """
 

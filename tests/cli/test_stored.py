@@ -24,7 +24,7 @@ def server(runner, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(artifacts, "with_history", lambda act: asyncio.run(act(runner.history)))
     monkeypatch.setattr(connection, "lasting_url", lambda: "a server")
-    for module in "cli.history", "engine.lookup", "engine.approval":
+    for module in "cli.stored", "engine.lookup", "engine.approval":
         monkeypatch.setattr(f"evalflow.{module}.warm_up", lambda: None)
 
 

@@ -37,6 +37,13 @@ def test_each_case_and_scorer_is_a_test_of_its_own_kind():
     assert root[0][1][0].text == "reason: wrong\ninput: about fail\noutput: done"
 
 
+def test_an_allowed_miss_is_a_failed_test_that_says_it_was_allowed():
+    run = [tried("a", ok=fail("wrong")), tried("b", ok=PASS)]
+    for threshold, message in (0.5, "Within the limits: wrong"), (1, "wrong"):
+        root = ElementTree.fromstring(report_of(run, limits=Limits(threshold=threshold)).junit())
+        assert root.find(".//testcase[@name='a']/failure").get("message") == message
+
+
 def declined():
     breach = Breach(kind="decline", scorer="ok", message="ok: declined across cases")
     return report_of([tried("a", ok=PASS)]).model_copy(update={"breaches": [breach]})
