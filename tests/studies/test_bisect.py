@@ -68,6 +68,12 @@ def test_a_crash_is_evidence(bisect):
     assert bisect(right, crashes, crashes).culprit == "v1"
 
 
+def test_a_crash_that_the_bad_end_lacks_is_not_blamed(bisect):
+    found = bisect(right, right, right, crashes, right, right, wrong)
+    assert found.culprit == "v6"
+    assert "KeyError" in found.candidates[3].passed_over
+
+
 def test_a_candidate_with_only_transient_errors_stays_a_suspect(bisect):
     found = bisect(right, outage, wrong)
     assert (found.culprit, found.suspects, found.exit_code) == (None, ["v1", "v2"], 3)

@@ -23,6 +23,7 @@ from evalflow.run.loader import check_not_loading
 from evalflow.run.pipeline import Capacity, open_pipeline
 from evalflow.run.state import Progress
 from evalflow.run.study import Study, StudyFlow
+from evalflow.scorers.base import whole_number
 from evalflow.settings import EvaluationArguments, Given, changed, keywords
 from evalflow.store.runs import Results
 from evalflow.studies.bisect.candidates import Candidates, Subjects, adapted
@@ -104,8 +105,8 @@ class Probes(Study[Bisection]):
         super().__init__(plan.name, plan.redact)
         every = {each.case.name: each.case for each in plan.cases}
         self._cases = {name: every[name] for name in dropped if name in every} or every
-        if max_calls is not None and (type(max_calls) is not int or max_calls < 1):
-            raise ConfigError(f"max_calls must be a whole number, 1 or more, not {max_calls!r}.")
+        if max_calls is not None:
+            whole_number(max_calls, "max_calls", least=1)
         self._limit = max_calls or usual_limit(len(self._cases))
         self._candidates, self._last = candidates, len(candidates.names) - 1
         self._search = Search(len(candidates.names), list(self._cases))
@@ -193,8 +194,11 @@ class Probes(Study[Bisection]):
         results = [(job.case.name, run.results.of_job(job)) for job in run.plan.jobs]
         made = [(case, attempt) for case, attempt in results if attempt]
         self._attempts[at] += made
-        for case, attempt in made:
-            self._search.record(at, case, _passes(attempt))
+        if crash := self._crash_of_its_own(at):
+            self._pass_over(at, f"every call crashed, and none did on the bad end: {crash}")
+        else:
+            for case, attempt in made:
+                self._search.record(at, case, _passes(attempt))
         passed = sum(_is_right(attempt) for _, attempt in made)
         self.progress.advance(len(made), len(made) - passed)
         self.notify(f"{title}, {passed:,} of {len(made):,} passed")
@@ -206,6 +210,15 @@ class Probes(Study[Bisection]):
         if len(attempts) >= _ERRORS_TO_PASS_OVER and not any(map(_is_evidence, attempts)):
             score = next(iter(attempts[-1].scores.values()))
             self._pass_over(at, f"no call could be scored: {score.explanation}")
+
+    def _crash_of_its_own(self, at: int) -> str | None:
+        """Such as a failed import within the subject, which is not the fault that is looked for."""
+        made = self._attempts[at]
+        if at in (0, self._last) or not (made and all(each.crashed for _, each in made)):
+            return None
+        cases = {case for case, _ in made}
+        on_bad_end = (each for case, each in self._attempts[self._last] if case in cases)
+        return None if any(each.crashed for each in on_bad_end) else made[-1][1].error
 
     async def _work(self, run: Run, session: Session, tasks: TaskRunner) -> None:
         async def run_cases() -> None:
