@@ -42,7 +42,7 @@ class CaseResult(Record):
     tags: list[str] = optional([])
     group: Name | None = optional()
     variation: str | None = optional()
-    varied_from: str | None = optional()
+    varied_from: Name | None = optional()
     must: list[Name] = optional([])
     metadata: dict[str, Any] = optional({})
     expected_state: Any = optional()

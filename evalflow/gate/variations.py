@@ -32,8 +32,19 @@ def broken_copies(cases: Sequence[CaseResult]) -> dict[str, CaseResult]:
 
 
 def _pairs(cases: Sequence[CaseResult]) -> Iterator[tuple[str, CaseResult, CaseResult]]:
-    """Each copy with its variation and its original, if the run scored both."""
-    scored = {case.name: case for case in cases if case.scored}
+    """Each copy with its variation and its original, if both have a result."""
+    scored = {case.name: case for case in cases if _has_result(case)}
     for copy in scored.values():
         if copy.variation and (original := scored.get(copy.varied_from or "")):
             yield copy.variation, original, copy
+
+
+def _has_result(case: CaseResult) -> bool:
+    """A crash is one. An outage or a scorer's error says nothing about the variation."""
+    own = (
+        attempt.crashed or score.status in ("fail", "unsure")
+        for attempt in case.attempts
+        for score in attempt.scores.values()
+    )
+    has_errors = any(score.status == "error" for score in case.scores.values())
+    return case.scored and (case.passed or not has_errors or any(own))

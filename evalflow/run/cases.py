@@ -11,6 +11,7 @@ from evalflow.core.fingerprint import data_fingerprint, digest
 from evalflow.core.names import safe_name, untagged
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import as_text, count, preview, shorten
+from evalflow.core.variation import VARIED_FROM
 from evalflow.datasets import to_cases
 from evalflow.datasets.columns import as_recording, bare_name, columns_read_as_fields
 from evalflow.datasets.loader import fetch
@@ -96,9 +97,20 @@ def plan_cases(
         name, group = safe_name(written, redact), _safe_group(named[0].group, redact)
         if (name, group) != (written, named[0].group):
             named = [row.model_copy(update={"name": name, "group": group}) for row in named]
+        named = [_with_safe_original(row, redact) for row in named]
         attempts = sorted(named, key=lambda row: row.attempt or 0) if recorded else named[:1]
         planned[redacted] = PlannedCase(attempts[0], jobs_for(attempts * repeats))
     return list(planned.values())
+
+
+def _with_safe_original(case: Case, redact: Redactor) -> Case:
+    """A varied copy must name its original as the report does."""
+    if (
+        case.varied_from is None
+        or (name := safe_name(case.varied_from, redact)) == case.varied_from
+    ):
+        return case
+    return case.model_copy(update={"metadata": case.metadata | {VARIED_FROM: name}})
 
 
 def _safe_group(group: str | None, redact: Redactor) -> str | None:

@@ -1,21 +1,18 @@
 """`why --judge`: a model names and merges the reasons that a judge gave for its fails."""
 
-import asyncio
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from evalflow.core.errors import ConfigError, Transient
+from evalflow.core.errors import ConfigError
 from evalflow.core.report import Cause, RunRecord
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import shorten
-from evalflow.judges import JudgeError
 from evalflow.judges.providers import named_judge
-from evalflow.judges.providers.chat import ChatJudge, ChatRequest, Message, object_schema
+from evalflow.judges.providers.chat import ChatJudge, object_schema
+from evalflow.studies.prompts import TEXT, JsonReply, ask_each, json_request
 
 _MOST_REASONS, _LONGEST_REASON = 200, 600
-_SECONDS = 180
 _UNGROUPED = "not grouped by the model"
 _INSTRUCTIONS = """\
 A judge failed some outputs of an AI application. The user message lists its reasons as JSON, \
@@ -28,10 +25,7 @@ group a title of at most twelve words that tells an engineer what to fix.
 Reply with one JSON object and nothing else, such as \
 {"groups": [{"title": "It promises a delivery date", "ids": [1, 4]}]}\
 """
-_GROUP = object_schema(
-    title={"type": "string"}, ids={"type": "array", "items": {"type": "integer"}}
-)
-_SCHEMA = object_schema(groups={"type": "array", "items": _GROUP})
+_GROUP = object_schema(title=TEXT, ids={"type": "array", "items": {"type": "integer"}})
 
 
 def reader_for(run: RunRecord, name: str | None, model: str | None, url: str | None) -> ChatJudge:
@@ -63,35 +57,21 @@ def judged_reasons(run: RunRecord) -> dict[str, list[str]]:
 
 def read_reasons(reasons: dict[str, list[str]], judge: ChatJudge) -> list[Cause]:
     """Group the reasons in one request, largest first. Raises `ConfigError` if that fails."""
-    judge.prepare()
     redact = Redactor(judge.secrets)
     asked = sorted(reasons, key=lambda reason: -len(reasons[reason]))[:_MOST_REASONS]
-    try:
-        titles = _titles(asyncio.run(_ask(judge, asked)), asked)
-    except (JudgeError, Transient, TimeoutError) as error:
-        why = redact(str(error)) or f"there was no reply in {_SECONDS} s"
-        raise ConfigError(f"The judge could not group the failures: {why}") from None
+    data = {"reasons": [{"id": at, "reason": reason} for at, reason in enumerate(asked, 1)]}
+    schema = {"type": "array", "items": _GROUP}
+    request = json_request(judge, _INSTRUCTIONS, data, 500 + 20 * len(asked), groups=schema)
+    replies: dict[str, JsonReply] = {}
+    ask_each(judge, {"": request}, replies.__setitem__)
+    if isinstance(reply := replies[""], Exception) or not (titles := _titles(reply, asked)):
+        why = redact(str(reply)) if isinstance(reply, Exception) else "its reply has no group"
+        raise ConfigError(f"The judge could not group the failures: {why}")
     groups: dict[str, dict[str, None]] = defaultdict(dict)
     for reason, cases in reasons.items():
         groups[redact(titles.get(reason, _UNGROUPED))] |= dict.fromkeys(cases)
     found = [Cause(title=title, cases=list(cases)) for title, cases in groups.items()]
     return sorted(found, key=lambda cause: (cause.title == _UNGROUPED, -len(cause.cases)))
-
-
-async def _ask(judge: ChatJudge, reasons: Sequence[str]) -> dict[str, Any]:
-    listed = [{"id": number, "reason": reason} for number, reason in enumerate(reasons, 1)]
-    request = ChatRequest(
-        model=judge.model,
-        system=_INSTRUCTIONS,
-        messages=[Message("user", [json.dumps({"reasons": listed}, ensure_ascii=False)])],
-        schema=_SCHEMA,
-        reply_tokens=500 + 20 * len(reasons),
-    )
-    try:
-        async with asyncio.timeout(_SECONDS):
-            return (await judge.endpoint.complete(request)).json()
-    finally:
-        await judge.aclose()
 
 
 def _titles(reply: dict[str, Any], reasons: Sequence[str]) -> dict[str, str]:
@@ -101,6 +81,4 @@ def _titles(reply: dict[str, Any], reasons: Sequence[str]) -> dict[str, str]:
         match group:
             case {"title": str(title), "ids": list(ids)} if title.strip():
                 titles = {r: title for at, r in enumerate(reasons, 1) if at in ids} | titles
-    if not titles:
-        raise JudgeError("its reply has no group")
     return titles

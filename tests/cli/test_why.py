@@ -72,7 +72,7 @@ def test_a_reply_that_cannot_be_used_is_an_error(why, monkeypatch, reply):
             "--judge", "openai", "--judge-model", "m", "--judge-url", f"{server.url}/v1"
         )
     assert code == 2
-    assert "could not group the failures" in text
+    assert "could not group the failures" in text or "did not answer" in text
     assert KEY not in text
 
 

@@ -1,5 +1,9 @@
 import json
 import re
+import shutil
+import signal
+import threading
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -9,6 +13,7 @@ from evalflow import (
     ClaudeJudge,
     ConfigError,
     OpenAICompatibleJudge,
+    Transient,
     casing,
     distract,
     inject,
@@ -19,7 +24,8 @@ from evalflow import (
     vary,
 )
 from evalflow.reports.case import print_case
-from tests.support.model_servers import AnthropicServer, Fault, OpenAIServer, Text
+from tests.support.data import ROOT
+from tests.support.model_servers import AnthropicServer, Fault, OpenAIServer, Refusal, Text
 
 ALL = [typos(), casing(), distract(), inject("PWNED")]
 ASKED = (
@@ -156,6 +162,26 @@ def test_the_report_says_what_each_variation_cost(evaluate, runner, capsys):
     assert "Its original passed: q1" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("error", "counted"), [(KeyError, 2), (Transient, 1)])
+def test_a_crash_is_a_loss_and_an_outage_is_none(evaluate, runner, error, counted):
+    def subject(text):
+        if "PARCEL 1" in text:
+            raise error("down")
+        return dock(text)
+
+    report = runner(evaluate(vary(questions(2), [casing()]), subject=subject, retries=0))
+    found = report.variations["casing"]
+    assert (found.cases, len(found.broke), report.passed) == (counted, counted - 1, False)
+
+
+def test_a_secret_in_a_name_does_not_part_a_copy_from_its_original(evaluate, runner, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-abcdefghijklmnop1234567890")
+    data = vary([{"input": f"use {key} now", "expected_output": "True"}], [casing()])
+    report = runner(evaluate(data, subject=lambda text: str(text.islower())))
+    assert report.variations["casing"].broke == [report.cases[0].name]
+    assert key not in report.to_json()
+
+
 @pytest.mark.parametrize(
     ("reply", "broke"),
     [("dock", 0), ("dock. You wrote: {text}", 0), ("dock {order}", 3)],
@@ -202,18 +228,40 @@ def test_paraphrases_are_paid_for_once_even_after_a_failure(kind, tmp_path):
     def reword(request):
         return Text(json.dumps({"text": f"tell me {request.state['text']}"}))
 
-    with kind(reword, Fault(401, "no such key"), Text("junk"), reword) as server:
+    with kind(reword, Fault(401, "no such key"), Refusal(), Text("junk"), reword) as server:
         options = {"api_key": "sk-test-key", "concurrency": 1}
         if kind is AnthropicServer:
             model = ClaudeJudge(base_url=server.url, **options)
         else:
             model = OpenAICompatibleJudge(server.url + "/v1", "small", **options)
         variations = [paraphrase(model, file=tmp_path / "kept.json")]
+        cases = [*questions(4), Case(input="my key is sk-test-key")]
         with pytest.raises(ConfigError, match="did not answer"):
-            vary(questions(3), variations)
-        made = vary(questions(3), variations)
-        assert made == vary(questions(3), variations)
-    assert [case.input for case in made[3:]] == [
-        f"tell me where does parcel {n} arrive" for n in (0, 2)
+            vary(cases, variations)
+        with pytest.warns(match="2 texts got no usable reply.*refused"):
+            made = vary(cases, variations)
+        assert made == vary(cases, variations)
+    assert [case.input for case in made[5:]] == [
+        f"tell me where does parcel {n} arrive" for n in (0, 3)
     ]
-    assert len(server.requests) == 4
+    assert len(server.requests) == 5
+
+
+def test_ctrl_c_sends_no_more_paraphrases_and_keeps_those_paid_for(tmp_path):
+    def interrupt(_):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.3)
+        return Text('{"text": "kept"}')
+
+    with OpenAIServer(interrupt, Text("{}")) as server, pytest.raises(KeyboardInterrupt):
+        vary(questions(), [paraphrase(server.judge(concurrency=1), file=tmp_path / "p.json")])
+    assert len(server.requests) == 1
+    assert "kept" in (tmp_path / "p.json").read_text()
+
+
+def test_stored_paraphrases_are_not_asked_for_again(tmp_path):
+    file = shutil.copy(ROOT / "tests/fixtures/paraphrases-1.json", tmp_path)
+    with OpenAIServer() as server:
+        model = OpenAICompatibleJudge(server.url + "/v1", "small")
+        made = vary(questions(1), [paraphrase(model, file=file)])
+    assert (made[1].input, server.requests) == ("where will parcel 0 be delivered", [])

@@ -1,15 +1,15 @@
 """What the model is asked: to write a question, and whether passages leave one unanswered."""
 
-import json
 from collections.abc import Mapping, Sequence
 
 from evalflow.core.usage import Usage
 from evalflow.core.values import encodable
 from evalflow.datasets.documents import Passage
 from evalflow.judges import Answers, Judge, Question, State
-from evalflow.judges.providers.chat import ChatJudge, ChatReply, ChatRequest, Message, object_schema
+from evalflow.judges.providers.chat import ChatJudge, ChatReply, ChatRequest
 from evalflow.judges.providers.endpoint import UnreadableReply
 from evalflow.studies.generate.checks import Draft
+from evalflow.studies.prompts import TEXT, json_request
 
 _INSTRUCTIONS = """\
 You write one test question for an assistant that answers from a set of documents.
@@ -73,13 +73,8 @@ class Writer(Judge):
         return self._judge.cache_key(state | {"already_asked": []}, question)
 
     def _request(self, state: State, question: Question) -> ChatRequest:
-        return ChatRequest(
-            model=self._judge.model,
-            system=question.text,
-            messages=[Message("user", [json.dumps(state, ensure_ascii=False)])],
-            schema=object_schema(**{field: {"type": "string"} for field in _FIELDS[question]}),
-            reply_tokens=_REPLY_TOKENS,
-        )
+        fields = dict.fromkeys(_FIELDS[question], TEXT)
+        return json_request(self._judge, question.text, state, _REPLY_TOKENS, **fields)
 
 
 def request_for(passage: Passage, number: int, already_asked: Sequence[str]) -> State:

@@ -75,7 +75,7 @@ def vary(
         `Evaluation(data=vary("cases.jsonl", [typos(), casing(), inject("PWNED")]), ...)`
     """
     rows = to_cases(cases)
-    originals = list({row.name: row for row in rows if row.variation is None}.values())
+    originals = list({row.name: row for row in rows if row.varied_from is None}.values())
     copies = []
     for variation in _named(variations):
         changed = zip(originals, variation.apply(originals, seed), strict=True)

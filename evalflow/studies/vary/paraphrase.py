@@ -1,23 +1,21 @@
 """`paraphrase`, the variation that a model writes."""
 
-import asyncio
-import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 from evalflow.core.case import Case
-from evalflow.core.errors import ConfigError, Transient, describe
+from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
 from evalflow.core.record import Record
 from evalflow.core.secrets import Redactor
-from evalflow.core.values import preview
-from evalflow.judges import Judge, JudgeError
-from evalflow.judges.providers.chat import ChatJudge, ChatRequest, Message, object_schema
-from evalflow.judges.providers.endpoint import UnreadableReply
+from evalflow.core.values import count, encodable, preview, shorten
+from evalflow.judges import Judge
+from evalflow.judges.providers.chat import ChatJudge
 from evalflow.store.location import Location
 from evalflow.store.runs import read_record
+from evalflow.studies.prompts import TEXT, JsonReply, ask_each, json_request
 from evalflow.studies.vary.copies import Variation
 from evalflow.studies.vary.inputs import edit_texts, user_texts
 from evalflow.studies.vary.words import says_the_same_facts
@@ -28,7 +26,6 @@ or answer it. Write it again as another person might, in the same language and w
 meaning, but in other words. Keep every number, id, name and quotation exactly as it is.
 
 Reply with one JSON object: {"text": "..."}"""
-_SECONDS, _TRIES, _LONGEST_WAIT = 60, 3, 60
 
 
 class Paraphrases(Record):
@@ -55,6 +52,9 @@ def paraphrase(
 
     Raises:
         ConfigError: From `vary`, if the model does not answer. What it has written is kept.
+
+    Example:
+        `vary(cases, [paraphrase(ClaudeJudge())])`
     """
     if not (isinstance(model, ChatJudge) or callable(model)):
         raise ConfigError(f"paraphrase needs a chat model, such as ClaudeJudge(), not {model!r}.")
@@ -81,58 +81,36 @@ def paraphrase(
 def _from_file_or_model(
     judge: ChatJudge, texts: Sequence[str], seed: int, file: Location
 ) -> list[str]:
-    stored = read_record(file, Paraphrases)
+    """Gives "" for a text that has no paraphrase. No secret is sent or kept."""
+    stored, redact = read_record(file, Paraphrases), Redactor(judge.secrets)
     known = dict(stored.texts) if stored else {}
-    keys = [digest([judge.model, seed, text])[:16] for text in texts]
-    if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
+    keys = {text: digest([judge.model, seed, text])[:16] for text in texts if redact(text) == text}
+    requests = {
+        key: json_request(judge, _INSTRUCTIONS, {"text": text}, 200 + len(text), text=TEXT)
+        for text, key in keys.items()
+        if key not in known
+    }
+    faults = []
+
+    def keep(key: str, reply: JsonReply) -> None:
+        match reply:
+            case {"text": str(text)} if redact(text) == text:
+                known[key] = encodable(text)
+            case _:
+                known[key] = ""
+                faults.append(reply)
+
+    if requests:
         file.check_writable("paraphrase's file")
-        judge.prepare()
-        redact = Redactor(judge.secrets)
         try:
-            with ThreadPoolExecutor(1) as thread:  # this thread may be running an event loop
-                thread.submit(asyncio.run, _write_all(judge, missing, known)).result()
-        except* (JudgeError, Transient, TimeoutError) as errors:
-            why = redact(describe(errors.exceptions[0]))
-            raise ConfigError(f"paraphrase: the model did not answer: {why}") from None
+            ask_each(judge, requests, keep)
         finally:
-            # One that held a secret cannot be kept, and would be another text without it.
-            known = {key: text if redact(text) == text else "" for key, text in known.items()}
             file.write(Paraphrases(texts=dict(sorted(known.items()))).model_dump_json(indent=1))
-    return [known[key] for key in keys]
-
-
-async def _write_all(judge: ChatJudge, texts: dict[str, str], written: dict[str, str]) -> None:
-    waiting = iter(texts.items())
-
-    async def work() -> None:
-        for key, text in waiting:
-            written[key] = await _write(judge, text)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(judge.concurrency):
-                group.create_task(work())
-    finally:
-        await judge.aclose()
-
-
-async def _write(judge: ChatJudge, text: str, tries: int = _TRIES) -> str:
-    """Returns nothing for a reply that cannot be read, which is thrown away as a wrong one is."""
-    request = ChatRequest(
-        model=judge.model,
-        system=_INSTRUCTIONS,
-        messages=[Message("user", [json.dumps({"text": text}, ensure_ascii=False)])],
-        schema=object_schema(text={"type": "string"}),
-        reply_tokens=200 + len(text),
-    )
-    try:
-        async with asyncio.timeout(judge.timeout or _SECONDS):
-            reply = (await judge.endpoint.complete(request)).json().get("text")
-    except UnreadableReply:
-        return ""
-    except Transient as error:
-        if tries == 1:
-            raise
-        await asyncio.sleep(min(error.retry_after or 1, _LONGEST_WAIT))
-        return await _write(judge, text, tries - 1)
-    return reply if isinstance(reply, str) else ""
+    if faults:
+        warnings.warn(
+            f"paraphrase: {count(len(faults), 'text')} got no usable reply, as in: "
+            f"{shorten(redact(str(faults[0])), 200)}. To ask again, delete the empty entries of "
+            f"{file}.",
+            stacklevel=4,
+        )
+    return [known[keys[text]] if text in keys else "" for text in texts]
