@@ -16,7 +16,7 @@ from evalflow.core.errors import ConfigError
 from evalflow.core.origin import program
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import count
-from evalflow.datasets.documents import load_passages
+from evalflow.datasets.documents import read_documents
 from evalflow.judges.providers.claude import ClaudeJudge
 from evalflow.reports.text import visible
 from evalflow.settings import Given
@@ -81,7 +81,10 @@ def _write_rag_cases(docs: Path, file: Path, given: Given, out: TextIO) -> int:
         study = Generating(docs, file, None, UNANSWERABLE_SHARE, given)
         print(visible(study.dry_run().lines[0]), file=out)
         return _generate(study, USUAL, out)
-    if not (drafts := fill_in_the_blanks(load_passages(docs), _BLANKS)):
+    passages, not_read = read_documents(docs)
+    if not_read:
+        print(visible(not_read), file=out)
+    if not (drafts := fill_in_the_blanks(passages, _BLANKS)):
         raise ConfigError(f"{docs} has no whole sentence to make a case from.")
     encode = Encoder(Redactor()).value
     _write(file, as_lines(encode(draft.row("rule")) for draft in drafts), out)

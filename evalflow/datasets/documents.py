@@ -1,9 +1,10 @@
 """Reads a folder of Markdown, text, HTML and PDF files as passages."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from os import PathLike
+from mimetypes import guess_type
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +19,16 @@ LONGEST_PASSAGE = 1200
 
 _SHORTEST_SECTION = 300
 """A heading starts a new passage once the one before has this many characters."""
+_FEWEST_BYTES = 30
+"""A passage with fewer is a heading or a stray line."""
 _SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf")
-_FRONT_MATTER = re.compile(r"\A---\n(?=\w+:).{0,5000}?\n---\n", re.S)
-_NOT_CONTENT = "head, script, style, template, nav, body > header, body > footer, img, svg"
+_FORMATS = f"A document has text, and its name ends in {', '.join(_SUFFIXES)}."
+_ASSET = re.compile(r"image/|audio/|video/|font/|.*/(?:css|javascript)")
+_NOT_DOCUMENTS = ("pyvenv.cfg", "run.json", "comparison.json", "suite.json")
+"""These mark a virtual environment, or evalflow's reports, which hold the questions' answers."""
+_FRONT_MATTER = re.compile(r"\A(---|\+\+\+) *\n(?=[\w-]+ ?[:=]).{0,5000}?\n\1 *\n", re.S)
+# Not `head`: where a page leaves out its end tag, as HTML allows, the parser puts the body in it.
+_NOT_CONTENT = "title, script, style, template, nav, body > header, body > footer, img, svg"
 
 
 class Passage(NamedTuple):
@@ -38,12 +46,13 @@ class Passage(NamedTuple):
     text: str
 
 
-def load_passages(docs: str | PathLike[str]) -> list[Passage]:
+def load_passages(docs: str | os.PathLike[str]) -> list[Passage]:
     """Read documents, and split them at headings, paragraphs and sentences.
 
     Args:
         docs: A folder, or one file. Markdown, text, HTML and PDF files are read, at any depth.
-            Other files, hidden ones and `node_modules` are left out.
+            Other files, hidden ones, `node_modules`, virtual environments and evalflow's reports
+            are left out.
 
     Raises:
         ConfigError: There is no text, or a file is a scan, is damaged or is over the size limit.
@@ -51,23 +60,46 @@ def load_passages(docs: str | PathLike[str]) -> list[Passage]:
     Example:
         `texts = [passage.text for passage in load_passages("docs")]`
     """
-    texts, size = {}, 0
-    for name, file in _find(Path(docs).expanduser()).items():
-        try:
-            texts[name] = _read(file)
-        except ConfigError as error:
-            raise ConfigError(f"{file}: {error}") from None
-        except Exception as error:  # a parser may raise anything on a damaged file
-            raise ConfigError(f"{file}: it cannot be read: {describe(error)}") from None
-        if (size := size + len(texts[name])) > MOST_CHARACTERS:
+    return read_documents(docs)[0]
+
+
+def read_documents(docs: str | os.PathLike[str]) -> tuple[list[Passage], str]:
+    """The passages, and a sentence that names the files which gave none, if there are any."""
+    if not (path := Path(docs).expanduser()).exists():
+        raise ConfigError(f"There is no folder or file {docs}.")
+    passages: list[Passage] = []
+    root, not_read, size = path if path.is_dir() else path.parent, [], 0
+    for file in _files(path) if path.is_dir() else [path]:
+        name, text = encodable(file.relative_to(root).as_posix()), _read(file)
+        if (size := size + len(text)) > MOST_CHARACTERS:
             limit = f"the limit of {MOST_CHARACTERS:,} characters"
             raise ConfigError(f"The text in {docs} is over {limit}. Take one part at a time.")
-    passages = [
-        Passage(name, part) for name, text in texts.items() for part in _split(text) if part
-    ]
+        if text.strip():
+            passages += (Passage(name, part) for part in _split(text) if part)
+        else:
+            not_read.append(name)
+    note = ""
+    if not_read:
+        more = f" and {len(not_read) - 5:,} more" * (len(not_read) > 5)
+        note = f"No text was read from {', '.join(not_read[:5])}{more}. {_FORMATS}"
     if not passages:
-        raise ConfigError(f"{docs} has no text in a file that ends in {', '.join(_SUFFIXES)}.")
-    return passages
+        raise ConfigError(note or f"{docs} has no documents. {_FORMATS}")
+    return passages, note
+
+
+def in_even_order(passages: Sequence[Passage]) -> list[Passage]:
+    """Those worth a question, each text once, so ordered that any first few are evenly spread."""
+    distinct = {passage.text: passage for passage in reversed(passages)}.values()
+    usable = sorted(
+        (each for each in reversed(distinct) if len(each.text.encode()) >= _FEWEST_BYTES),
+        key=lambda passage: passage.document,
+    )
+    if not usable:
+        raise ConfigError("The documents have too little text to ask about.")
+    # Counting with the bits reversed gives 0, 1/2, 1/4, 3/4 and so on.
+    bits = len(usable).bit_length()
+    places = (int(f"{n:0{bits}b}"[::-1], 2) * len(usable) >> bits for n in range(1 << bits))
+    return [usable[place] for place in dict.fromkeys(places)]
 
 
 def sentences(text: str) -> list[str]:
@@ -76,24 +108,38 @@ def sentences(text: str) -> list[str]:
     return [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])]
 
 
-def _find(docs: Path) -> dict[str, Path]:
-    if not docs.exists():
-        raise ConfigError(f"There is no folder or file {docs}.")
-    root, files = (docs, sorted(docs.rglob("*"))) if docs.is_dir() else (docs.parent, [docs])
-    found = {}
-    for file in files:
-        parts = file.relative_to(root).parts
-        left_out = any(part.startswith(".") or part == "node_modules" for part in parts)
-        if file.suffix.lower() in _SUFFIXES and file.is_file() and not left_out:
-            found[encodable("/".join(parts))] = file
-    return found
+def _files(folder: Path) -> Iterator[Path]:
+    """Those that may be documents, in order, and each folder that is not entered."""
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise ConfigError(f"{folder}: it cannot be read: {error.strerror}.") from None
+    for path in entries:
+        if path.name.startswith(".") or path.name == "node_modules":
+            continue
+        if not path.is_dir():
+            if not _ASSET.match(guess_type(f"x{path.suffix}")[0] or ""):
+                yield path
+        elif path.is_symlink() or any(os.path.lexists(path / name) for name in _NOT_DOCUMENTS):
+            yield path
+        else:
+            yield from _files(path)
 
 
 def _read(file: Path) -> str:
-    if file.stat().st_size > LARGEST_FILE:
-        raise ConfigError(f"it is over the limit of {LARGEST_FILE >> 20} MB. Split it.")
+    """Its text. Empty if it is of another format."""
+    if file.suffix.lower() not in _SUFFIXES or not file.is_file():
+        return ""
     read = {".pdf": _pdf, ".html": _html, ".htm": _html}.get(file.suffix.lower(), _text)
-    return _FRONT_MATTER.sub("", "\n".join(encodable(read(file)).splitlines()) + "\n")
+    try:
+        if file.stat().st_size > LARGEST_FILE:
+            raise ConfigError(f"it is over the limit of {LARGEST_FILE >> 20} MB. Split it.")
+        text = encodable(read(file))
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error}") from None
+    except Exception as error:  # a parser may raise anything on a damaged file
+        raise ConfigError(f"{file}: it cannot be read: {describe(error)}") from None
+    return _FRONT_MATTER.sub("", "\n".join(text.splitlines()) + "\n")
 
 
 def _text(file: Path) -> str:

@@ -8,7 +8,7 @@ from evalflow.datasets import documents
 from tests.support.documents import pdf
 
 FACT = "Refunds take five working days."
-PAGE = f"""<html><head><meta charset="windows-1252"><title>Help</title></head><body>
+PAGE = f"""<html><head><meta charset="windows-1252"><title>Help</title><body>
 <nav>Home</nav><script>track()</script><h1>Café</h1><p><a href="/r">{FACT}</a></p></body></html>"""
 
 
@@ -26,7 +26,9 @@ def test_each_format_gives_its_text_alone(tmp_path):
         "d.html": PAGE.encode("cp1252"),
         "e.pdf": pdf(FACT, ""),
         "f.pdf": locked(""),
-        "empty.md": b"",
+        "g.md": f"+++\ntitle = 'Help'\n+++\n{FACT}".encode(),
+        **dict.fromkeys(["empty.md", "notes.docx", "results/run.json"], b""),
+        "results/report.html": FACT.encode(),
         **dict.fromkeys([".git/x.md", "node_modules/x.md", "logo.png"], b"left out"),
     }
     for name, content in files.items():
@@ -36,8 +38,9 @@ def test_each_format_gives_its_text_alone(tmp_path):
     assert dict(load_passages(tmp_path)) == {
         "a.md": titled,
         "d.html": titled,
-        **dict.fromkeys(["b/c.TXT", "e.pdf", "f.pdf"], FACT),
+        **dict.fromkeys(["b/c.TXT", "e.pdf", "f.pdf", "g.md"], FACT),
     }
+    assert "from empty.md, notes.docx, results. " in documents.read_documents(tmp_path)[1]
     assert load_passages(tmp_path / "e.pdf") == [Passage("e.pdf", FACT)]
 
 
@@ -49,7 +52,7 @@ def test_each_format_gives_its_text_alone(tmp_path):
         ("cut.pdf", pdf(FACT)[:200], "cut.pdf: it cannot be read"),
         ("old.txt", "café".encode("cp1252"), "old.txt: it is not UTF-8"),
         ("wide.txt", FACT.encode("utf-16-le"), "wide.txt: it is not UTF-8"),
-        ("notes.docx", b"PK", "has no text in a file that ends in .md"),
+        ("notes.docx", b"PK", "No text was read from notes.docx.* ends in .md"),
     ],
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",
 )

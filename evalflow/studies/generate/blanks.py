@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 
 from evalflow.core.text import UNSPACED, without_code, without_markup
-from evalflow.datasets.documents import Passage, sentences
+from evalflow.datasets.documents import Passage, in_even_order, sentences
 from evalflow.studies.generate.checks import Draft, Duplicates
-from evalflow.studies.generate.passages import in_even_order
 
 _NUMBER = re.compile(r"(?<![\w.,])\d+(?:[.,:]\d+)*(?![a-zA-Z])")
 _WORD = re.compile(rf"[{UNSPACED}]{{2}}|[^\s\d.,;:!?()\[\]\"{UNSPACED}]{{4,}}")
@@ -17,8 +16,9 @@ _FEWEST_WORDS = 4
 
 def fill_in_the_blanks(passages: Sequence[Passage], most: int) -> list[Draft]:
     """One from each passage, then a second from each, and so on."""
+    kept = Duplicates()
     laps = zip_longest(*map(_blanks, in_even_order(passages)))
-    return list(islice(_distinct(filter(None, chain.from_iterable(laps))), most))
+    return list(islice(filter(kept.add, filter(None, chain.from_iterable(laps))), most))
 
 
 def _blanks(passage: Passage) -> Iterator[Draft]:
@@ -30,11 +30,3 @@ def _blanks(passage: Passage) -> Iterator[Draft]:
                 draft = Draft(passage, question, blank[0], sentence)
                 if len(draft.asked) >= _FEWEST_WORDS and draft.fault() is None:
                     yield draft
-
-
-def _distinct(drafts: Iterator[Draft]) -> Iterator[Draft]:
-    duplicates = Duplicates()
-    for draft in drafts:
-        if not duplicates.has(draft):
-            duplicates.add(draft)
-            yield draft

@@ -1,8 +1,9 @@
 """What a model wrote, and the reasons to throw it away."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -106,9 +107,12 @@ class Duplicates:
         near = (other for key in _keys(draft) for other in self._kept.get(key, ()))
         return any(other.asked == draft.asked or _alike(other.told, draft.told) for other in near)
 
-    def add(self, draft: Draft) -> None:
-        for key in _keys(draft):
-            self._kept[key].append(draft)
+    def add(self, draft: Draft) -> bool:
+        """Keep it, unless it is a duplicate."""
+        if is_new := not self.has(draft):
+            for key in _keys(draft):
+                self._kept[key].append(draft)
+        return is_new
 
 
 def _keys(draft: Draft) -> list[Hashable]:
@@ -119,3 +123,22 @@ def _keys(draft: Draft) -> list[Hashable]:
 
 def _alike(one: Set[str], other: Set[str]) -> bool:
     return 2 * len(one & other) >= len(one | other)
+
+
+class Index:
+    """Ranks passages by the words that they share with a question. Rare words count for more."""
+
+    def __init__(self, passages: Sequence[Passage]) -> None:
+        self._size = len(passages)
+        self._with_word: dict[str, list[Passage]] = defaultdict(list)
+        for passage in passages:
+            for word in read(passage.text).content:
+                self._with_word[word].append(passage)
+
+    def best(self, question: str, most: int) -> list[Passage]:
+        scores: dict[Passage, float] = defaultdict(float)
+        for word in read(question).content:
+            found = self._with_word.get(word, ())
+            for passage in found:
+                scores[passage] += math.log(1 + self._size / len(found))
+        return sorted(scores, key=lambda passage: -scores[passage])[:most]

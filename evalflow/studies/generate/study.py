@@ -10,7 +10,7 @@ from evalflow import engine
 from evalflow.core.errors import ConfigError
 from evalflow.core.usage import total
 from evalflow.core.values import count, preview
-from evalflow.datasets.documents import Passage, load_passages
+from evalflow.datasets.documents import Passage, in_even_order, read_documents
 from evalflow.datasets.loader import to_cases
 from evalflow.judges import Answer, Judge, JudgeError, Question, State
 from evalflow.judges.base import check_share
@@ -25,8 +25,7 @@ from evalflow.run.scorers import chosen_judge
 from evalflow.run.study import Study, StudyFlow
 from evalflow.settings import EvaluationArguments, Given, Pathish, keywords
 from evalflow.studies.generate.case_file import as_lines, new_case_file, write_new
-from evalflow.studies.generate.checks import NO_ANSWER, Draft, Duplicates
-from evalflow.studies.generate.passages import Index, in_even_order
+from evalflow.studies.generate.checks import NO_ANSWER, Draft, Duplicates, Index
 from evalflow.studies.generate.result import Generation
 from evalflow.studies.generate.writer import (
     ANSWERABLE,
@@ -111,7 +110,10 @@ class Generating(Study[Generation]):
         self._writer, redact = Writer(self._judge), self.run.plan.redact
         super().__init__(redact(Path(docs).resolve().name), redact)
         self.add(self.run)
-        self._passages = [Passage(*map(redact, each)) for each in load_passages(docs)]
+        passages, not_read = read_documents(docs)
+        self._passages = [Passage(*map(redact, each)) for each in passages]
+        if not_read:
+            self.run.warn(not_read)
         self._order = in_even_order(self._passages)
         self.progress.total = cases = cases or min(_USUAL_CASES, 2 * len(self._order))
         refusals = round(share * cases)
@@ -144,7 +146,7 @@ class Generating(Study[Generation]):
             f"{dollars(cost)}), and {DRAFTS_PER_CASE} times that if most are thrown away."
         )
         facts = {"cases": cases, "judge_requests": len(requests), "judge_cost": cost}
-        return DryRun(self.name, facts, [line])
+        return DryRun(self.name, facts, [line, *self.run.warnings])
 
     async def body(self, flow: StudyFlow) -> Generation:
         run, slots = self.run, JudgeSlots(self._judge.concurrency)
@@ -229,14 +231,13 @@ class Generating(Study[Generation]):
         return reply.answers["q"]
 
     def _count(self, outcome: Draft | str | None) -> None:
-        if isinstance(outcome, Draft) and self._duplicates.has(outcome):
-            outcome = "duplicate"
-        if isinstance(outcome, Draft):
+        if isinstance(outcome, str):
+            self._thrown_away[outcome] += 1
+        elif outcome and self._duplicates.add(outcome):
             self._kept.append(outcome)
-            self._duplicates.add(outcome)
             self.progress.advance(done=1)
         elif outcome:
-            self._thrown_away[outcome] += 1
+            self._thrown_away["duplicate"] += 1
 
 
 def _judge_and_run(given: Given) -> tuple[ChatJudge, Run]:

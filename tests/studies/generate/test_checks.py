@@ -3,11 +3,11 @@ from itertools import pairwise
 import pytest
 
 from evalflow import Passage
+from evalflow.datasets.documents import in_even_order
 from evalflow.studies.generate.blanks import fill_in_the_blanks
-from evalflow.studies.generate.checks import Draft, Duplicates
-from evalflow.studies.generate.passages import Index, in_even_order
+from evalflow.studies.generate.checks import Draft, Duplicates, Index
 
-TEXT = "Staff get **25 days** of paid\nleave a year, which isn’t carried over. "
+TEXT = "Staff\xa0get **25 days** of paid\nleave a year, which isn’t carried over. "
 TEXT += "年假共有二十五天，由经理批准。"
 PASSAGE = Passage("leave.md", TEXT)
 QUOTE, ASKED = "Staff get 25 days of paid leave a year.", "How much holiday do employees have?"

@@ -1,9 +1,10 @@
 import json
+import runpy
 import threading
 
 import pytest
 
-from evalflow import ConfigError, OverlapJudge, generate_cases, load_cases
+from evalflow import ConfigError, OverlapJudge, distract, generate_cases, load_cases, vary
 from evalflow.cli import main
 from evalflow.studies.generate.study import Generating
 from tests.support.documents import author, write_zoo
@@ -193,7 +194,8 @@ def test_mistakes_are_exit_2(command, docs, words, said):
     assert list(docs.parent.iterdir()) == [docs]
 
 
-def test_the_command_says_what_it_threw_away(command):
+def test_the_command_says_what_it_threw_away(command, docs):
+    (docs / "rules.docx").touch()
     with OpenAIServer(author(), author(quote="Invented.")) as server:
         words = ["generate", "docs", "--cases", "2", "--judge", "openai", "--judge-model", "m"]
         words += ["--judge-url", f"{server.url}/v1"]
@@ -204,6 +206,7 @@ def test_the_command_says_what_it_threw_away(command):
         assert "1 of 2 cases" in command(*words, "--out", "c.jsonl", "--quiet")[1]
     assert (code, printed.split()[:3]) == (3, ["TOO", "FEW", "CASES"])
     assert "evalflow label cases.jsonl" in printed
+    assert "No text was read from rules.docx" in printed
     assert "the quote is not in the passage 5" in " ".join(printed.split())
     assert (as_json["exit_code"], as_json["cases"], as_json["judging"]["requests"]) == (3, 1, 0)
 
@@ -216,7 +219,9 @@ def test_python_warns_of_too_few(command):
 
 
 @pytest.mark.parametrize("has_key", [False, True])
-def test_init_ends_with_an_evaluation_that_runs_and_can_fail(command, monkeypatch, docs, has_key):
+def test_init_ends_with_an_evaluation_that_runs_and_can_fail(
+    command, runner, evaluate, monkeypatch, docs, has_key
+):
     folder = f"evals_{has_key}"
     with AnthropicServer(author()) as server:
         for variable, value in server.env.items() if has_key else ():
@@ -232,6 +237,10 @@ def test_init_ends_with_an_evaluation_that_runs_and_can_fail(command, monkeypatc
     broken = script.with_name(f"broken_{has_key}.py")
     broken.write_text(script.read_text().replace("passage: -len", "passage: len"))
     assert command("run", str(broken))[0] == 1
+    starter = runpy.run_path(str(script))
+    copy = vary(starter["evaluation"].data[:1], [distract(["Owls hoot."], into="context")])[1]
+    report = runner(evaluate([copy], subject=starter["answer"]))
+    assert report.cases[0].attempts[0].context[0] == "Owls hoot."
 
 
 def test_it_is_a_flow_with_a_task_for_each_request(prefect_server, api):
