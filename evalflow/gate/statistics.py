@@ -205,13 +205,6 @@ def sign_flip_p(sums: Iterable[float]) -> float:
     return min(1.0, fsum(chances[observed:]))
 
 
-def paired_interval(fixed: int, broke: int, cases: int, z: float = _Z_95) -> tuple[float, float]:
-    """The 95% interval of a change in the pass rate on the same cases (Bonett and Price)."""
-    up, down = (fixed + 1) / (cases + 2), (broke + 1) / (cases + 2)
-    half = z * sqrt((up + down - (up - down) ** 2) / (cases + 2))
-    return max(-1.0, up - down - half), min(1.0, up - down + half)
-
-
 def unpaired_interval(before: Groups, now: Groups) -> tuple[float, float]:
     """The 95% interval of a change in a share, between different cases (Newcombe)."""
     old, new = fmean(chain(*before)), fmean(chain(*now))

@@ -8,7 +8,7 @@ from scipy.stats import fisher_exact, multinomial
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from evalflow import LAST_GREEN, Reply, Usage, matches
-from evalflow.gate.statistics import Tally, fisher, paired_interval, unpaired_interval
+from evalflow.gate.statistics import Tally, difference_interval, fisher, unpaired_interval
 from evalflow.reports import print_diff, print_summary
 from evalflow.run import Run
 from evalflow.studies.rescore import rescoring
@@ -31,11 +31,14 @@ def test_fishers_test_equals_scipys(before, now):
 
 @pytest.mark.parametrize(("up", "down"), [(0.01, 0.01), (0, 0.1), (0.05, 0.3), (0.3, 0.3)])
 def test_the_paired_interval_covers_the_truth(up, down, cases=30):
+    def interval(fixed, broke):
+        return difference_interval([[1]] * fixed + [[-1]] * broke + [[0]] * (cases - fixed - broke))
+
     covering = [
         (fixed, broke, cases - fixed - broke)
         for fixed in range(cases + 1)
         for broke in range(cases + 1 - fixed)
-        if (ends := paired_interval(fixed, broke, cases))[0] <= up - down <= ends[1]
+        if (ends := interval(fixed, broke))[0] <= up - down <= ends[1]
     ]
     assert multinomial.pmf(covering, cases, [up, down, 1 - up - down]).sum() >= 0.94
 
