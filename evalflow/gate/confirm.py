@@ -47,6 +47,7 @@ _STILL_DRIFTING = 0.15
 _FEWEST_IN_A_DECLINE = 5
 # A case that passes one time in ten has one chance in 500 of so many misses in a row.
 _LONGEST_STREAK = 60
+_MANY_FLAKY = 3
 # Every case runs again if a result is this unlikely, and leaves room for a large change.
 _SUSPICIOUS = 0.25
 _LARGE_FALL, _LARGE_RISE_IN_CRASHES = 0.25, 0.10
@@ -342,8 +343,9 @@ class _ScorerTests:
         extra = self._extra(tried)
         judged = [each for each in extra[:most] if not scorer_failed(each, scorer)]
         has_results = len(judged) == most and any(each.error is None for each in judged)
-        # For a case that is known to vary, N misses in a row say little, so it goes on.
-        longest = max(most, _LONGEST_STREAK) if has_results and _has_flaked(outcomes) else most
+        # Where cases are known to vary, N misses in a row say little, so it goes on.
+        goes_on = has_results and (_has_flaked(outcomes) or self._many_vary)
+        longest = max(most, _LONGEST_STREAK) if goes_on else most
         extra = _up_to_first_pass(extra[:longest], scorer)
         again = tally(attempt.scores[scorer] for attempt in extra)
         now = Tally.total([first, again])
@@ -378,6 +380,12 @@ class _ScorerTests:
             explanation=f"passed {now.passes} of {now.attempts} now, "
             f"{usual.passes} of {usual.attempts} in {where}: {why}",
         )
+
+    @cached_property
+    def _many_vary(self) -> bool:
+        """Then a case that has only just passed for the first time may well have been lucky."""
+        usual = (self.results.reference.usual(x.case.name, self.scorer) for x in self.results.run)
+        return sum(map(_has_flaked, usual)) >= _MANY_FLAKY
 
     def examine_decline(self, found: Findings) -> None:
         """Whether the cases together did worse than lately, or else than at first."""

@@ -169,6 +169,17 @@ def test_a_decline_in_one_large_group_is_never_green(nights, exit_code):
     assert verdict.exit_code == exit_code
 
 
+def test_where_many_cases_vary_a_first_pass_may_have_been_luck():
+    def verdict(flaky):
+        team, cases = Team(CONFIRM), cases_in(8, 1)
+        for misses in [[0]], [flaky], [[0]] * 15:  # in each night's first rounds
+            rounds = iter(misses + [()] * 99)
+            found = team.run(cases, lambda r=rounds: [RESULTS[x] for x in passes(next(r), 8)])
+        return found
+
+    assert (verdict(flaky=[1]).exit_code, verdict(flaky=[1, 2, 3]).exit_code) == (1, 0)
+
+
 @pytest.fixture
 def timed(monkeypatch):
     monkeypatch.setattr("evalflow.gate.metrics._RESAMPLES", (1, 1))
