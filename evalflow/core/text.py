@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from functools import cached_property
+from itertools import product
 from urllib.parse import unquote
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
@@ -101,6 +102,13 @@ _NUMBER = re.compile(
     """,
     re.X | re.I,
 )
+_LAST_NUMBER = re.compile(rf"(?P<currency>[$€£¥₹] ?[\d.,]*)?(?:\d|\b(?:{_ONES}|{_TENS}))\Z", re.I)
+# What multiplies the number before it. A small m is more often metres or minutes than millions.
+_MULTIPLIER = re.compile(
+    r"(?:[kKMB]|[mb]n|[ -]?(?i:hundred|thousand|[mb]illion|trillion|lakh|crore))(?![A-Za-z])"
+    r"|[万萬亿億]"
+)
+_MULTIPLIER_OF_MONEY = re.compile(r"(?:mm?|b| [mb]n)(?![a-z])", re.I)
 
 
 def _has_any(text: str, marks: str) -> bool:
@@ -209,7 +217,7 @@ class Searchable:
             phrase = re.sub(r"\.00?$", "", phrase)
         # Digits with spaces that do not group thousands, as in a phone number, stay as they are.
         is_spaced = re.search(r"\d \d", _ungrouped(plain(phrase)))
-        return self._has(phrase, _as_written if is_spaced else _ungrouped)
+        return self._has(phrase, _as_written if is_spaced else _ungrouped, _Form.is_other_amount)
 
     def may_have(self, phrase: str) -> bool:
         """Whether the phrase is in any reading of the text. This is the search for a ban."""
@@ -218,14 +226,17 @@ class Searchable:
         if not _NUMERAL.search(phrase):
             return False
         inside = bool(_NAME_WITH_DIGITS.search(phrase) or _LONG_NUMBER.fullmatch(phrase))
-        if self._has(phrase, _as_written, inside_numbers=inside):
+        if self._has(phrase, _as_written, None if inside else _Form.splits_number):
             return True
         if _AMOUNT.fullmatch(phrase):
             phrase = re.sub(r"(\.\d)0$", r"\1", phrase).removesuffix(".0")
         # A dash before a banned number may be a bullet, and hides nothing even as a sign.
         signs = ("", *_SIGNS) if phrase[0] in "0123456789.$€£¥₹" else ("",)
         readings = (_ungrouped, _run_together, _apart)
-        return any(self._has(sign + phrase, reading) for sign in signs for reading in readings)
+        return any(
+            self._has(sign + phrase, reading, _Form.splits_number)
+            for sign, reading in product(signs, readings)
+        )
 
     @cached_property
     def _decoded(self) -> "Searchable | None":
@@ -248,7 +259,9 @@ class Searchable:
     def _normalized(self, text: str, reading: Reading) -> str:
         return normalized(reading(plain(text)), case_sensitive=self._case_sensitive)
 
-    def _has(self, given: str, reading: Reading, *, inside_numbers: bool = False) -> bool:
+    def _has(
+        self, given: str, reading: Reading, unless: "Callable[[_Form, int, int], bool] | None"
+    ) -> bool:
         phrase = self._normalized(given, reading)
         if phrase and not phrase.strip("-"):  # a search for "—" is about that very dash
             return given.strip() in html.unescape(self._text)
@@ -263,7 +276,7 @@ class Searchable:
             edges = (start, start + len(phrase))
             if self._whole_words and any(map(form.splits_word, edges)):
                 continue
-            if inside_numbers or not form.splits_number(*edges):
+            if not (unless and unless(form, *edges)):
                 return True
         return False
 
@@ -293,6 +306,17 @@ class _Form:
             kept, rest = self.text[number.start() : end], self.text[end : number.end()]
             return not re.fullmatch("0+" if "." in kept else r"[.:,]00?", rest)  # 19.90, 5.00
         return False
+
+    def is_other_amount(self, start: int, end: int) -> bool:
+        """Whether a match cuts a number, or leaves out what multiplies it, as in 1250k."""
+        if self.splits_number(start, end):
+            return True
+        if number := self._numbers.get(end):  # the 5 in 5.00
+            end = number.end()
+        if not (last := _LAST_NUMBER.search(self.text, max(end - 40, 0), end)):
+            return False
+        is_money = last["currency"] and _MULTIPLIER_OF_MONEY.match(self.text, end)
+        return bool(is_money or _MULTIPLIER.match(self.text, end))
 
     @cached_property
     def _numbers(self) -> dict[int, re.Match[str]]:

@@ -55,8 +55,10 @@ class Span:
 
     def get(self, *keys: str) -> Any:
         """The first of these attributes that it has, with content that was hidden left out."""
-        values = map(self.attributes.get, keys)
-        return next((value for value in values if value not in (None, "__REDACTED__")), None)
+        for key in keys:
+            if key in self.attributes and self.attributes[key] not in (None, "__REDACTED__"):
+                return self.attributes[key]
+        return None
 
     def json(self, *keys: str) -> Any:
         """Like `get`, for an attribute that may hold an object or an array as text."""
@@ -68,9 +70,10 @@ class Span:
         Each is a span that has only that item's attributes, without the prefix and the index.
         """
         items: dict[int, dict[str, Any]] = {}
+        prefix += "."
         for key, value in self.attributes.items():
-            if key.startswith(f"{prefix}."):
-                index, _, rest = key[len(prefix) + 1 :].partition(".")
+            if key.startswith(prefix):
+                index, _, rest = key.removeprefix(prefix).partition(".")
                 if index.isdecimal():
                     items.setdefault(int(index), {})[rest] = value
         return [
@@ -125,7 +128,9 @@ class Reading:
 
     def fill(self, **found: Any) -> None:
         """Set the fields that are not known yet."""
-        vars(self).update({name: v for name, v in found.items() if getattr(self, name) is None})
+        for name, value in found.items():
+            if value is not None and getattr(self, name) is None:
+                setattr(self, name, value)
 
     def classify(self, label: Any, kinds: Mapping[str, Kind]) -> None:
         """Set `kind` from a convention's word for it, unless another convention's is known."""
@@ -135,7 +140,7 @@ class Reading:
     def count(self, **tokens: Any) -> None:
         """Keep the counts of tokens that are whole numbers, and not known yet."""
         for name, given in tokens.items():
-            if (text := str(given).removesuffix(".0")).isdecimal():
+            if given is not None and (text := str(given).removesuffix(".0")).isdecimal():
                 self.tokens.setdefault(f"{name}_tokens", int(text))
 
     def read_reply(self, given: Any) -> None:

@@ -72,10 +72,23 @@ from evalflow.core.text import (
         ("1250", "1.250"),
         ("1250", "11,250"),
         ("3.10", "Python 3.1"),
+        ("1250", "1250k"),
+        ("1250", "$1,250K."),
+        ("5", "$5m"),
+        ("$5", "$5.00 million"),
+        ("2.5", "2.5bn"),
+        ("3", "a 3-billion gap"),
+        ("two", "two million"),
+        ("3", "3万"),
     ],
 )
 def test_a_number_is_not_found_inside_another(phrase, text):
     assert not Searchable(text).has(phrase)
+
+
+def test_a_multiplied_number_is_another_amount_but_still_breaks_a_ban():
+    text = Searchable("5M users", case_sensitive=True)
+    assert not text.has("5") and text.may_have("5")
 
 
 @pytest.mark.parametrize(
@@ -84,6 +97,11 @@ def test_a_number_is_not_found_inside_another(phrase, text):
         ("8", "48, or 8."),
         ("8", "8, 9"),
         ("8", "8GB"),
+        ("8", "8kg, 8km"),
+        ("8", "8m tall"),
+        ("8", "8 millionaires"),
+        ("8", "8k, or 8"),
+        ("8 million", "$8 million"),
         ("8", "Done.8 left"),
         ("3", "2-3 days"),
         ("3", "- 3 apples"),
