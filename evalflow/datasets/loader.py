@@ -19,7 +19,7 @@ from evalflow.core.secrets import Redactor
 from evalflow.core.values import preview
 from evalflow.datasets.columns import ColumnMap, Columns, id_column
 from evalflow.datasets.json_rows import read_json, read_jsonl
-from evalflow.datasets.rows import MOST_BYTES, MOST_ROWS, Row, RowError, check_values
+from evalflow.datasets.rows import MOST_BYTES, MOST_ROWS, Row, RowError, check_values, naming_source
 from evalflow.datasets.tables import is_frame, read_csv, read_frame, read_parquet
 from evalflow.datasets.xlsx_rows import read_xlsx
 
@@ -102,14 +102,10 @@ def to_cases(data: Data) -> list[Case]:
     if isinstance(data, Case | Mapping | bytes) or not _iterable(data):
         raise ConfigError(f"data must be a path, or a list of cases or dicts, not {preview(data)}.")
     columns = Columns()
-    try:
+    with naming_source("data", "row"):
         numbered = (Row(*pair) for pair in enumerate(data, 1))
         rows = read_frame(data, columns) if is_frame(data) else numbered
         return _cases(_bounded(rows), columns, "rows")
-    except RowError as error:
-        raise ConfigError(f"data, row {error.line}: {error}") from None
-    except ConfigError as error:
-        raise ConfigError(f"data: {error}") from None
 
 
 def fetch(data: Data) -> Rows:
@@ -132,17 +128,11 @@ def fetch(data: Data) -> Rows:
 def _load(file: Path, columns: ColumnMap | None, encoding: str, sheet: str | None) -> list[Case]:
     reader = Columns(columns, file.parent)
     unit = "row" if file.suffix.lower() in (".parquet", ".xlsx") else "line"
-    try:
+    with naming_source(file, unit):
         rows = _bounded(_read_rows(file, reader, encoding, sheet))
         for row in rows:
             check_values(row)
         return _cases(rows, reader, f"{unit}s")
-    except RowError as error:
-        raise ConfigError(f"{file}, {unit} {error.line}: {error}") from None
-    except ConfigError as error:
-        raise ConfigError(f"{file}: {error}") from None
-    except OSError as error:
-        raise ConfigError(f"{file}: it cannot be read: {error.strerror}.") from None
 
 
 def _iterable(data: object) -> bool:

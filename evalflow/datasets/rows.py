@@ -37,11 +37,24 @@ class Row(NamedTuple):
 
 
 class RowError(Exception):
-    """A fault at a line. The loader adds the file's name."""
+    """A fault at a line. `naming_source` adds the file's name."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
+
+
+@contextmanager
+def naming_source(source: object, unit: str) -> Iterator[None]:
+    """Raise any fault in reading as a `ConfigError` that names the source, and its line or row."""
+    try:
+        yield
+    except RowError as error:
+        raise ConfigError(f"{source}, {unit} {error.line}: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None
+    except OSError as error:
+        raise ConfigError(f"{source}: it cannot be read: {error.strerror or error}.") from None
 
 
 class RepeatedKey(ValueError):

@@ -1,19 +1,16 @@
 """Reads a span in whichever conventions it follows.
 
-Each module here has `read(span, reading)`, which adds what it knows. To support another library,
-add a module. The general conventions go first, so that a library's module can correct them.
+A reader is a function `(span, reading)` that adds what it knows. The general conventions go first,
+so that a library's reader can correct them.
 """
 
-import pkgutil
 import re
-from collections.abc import Callable
-from functools import cache
-from importlib import import_module
 
 from evalflow.core.errors import describe
+from evalflow.tracing.conventions import genai, libraries, openinference, openllmetry
 from evalflow.tracing.spans import Attributes, Reading, Span
 
-_GENERAL = ("genai", "openinference", "openllmetry")
+_READERS = (genai.read, openinference.read, openllmetry.read, *libraries.READERS)
 _TOOL_KEY = re.compile(r"(\b|_)(tool[._]?(name|call|use|input|arg|param)|function[._]?call)", re.I)
 _TOOL_SPAN = re.compile(
     r"(execute|call|run|invoke|use)[._ ]?tool(\b|_)|tool[._ ]?(call|use|exec|run)|(^|\.)tool\b",
@@ -28,7 +25,7 @@ def read(span: Span) -> Reading:
     """What a span says. One that might be a call, and is not understood, is of kind "unknown"."""
     reading = Reading(error=span.error)
     try:
-        for reader in _readers():
+        for reader in _READERS:
             reader(span, reading)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         return Reading(kind="unknown", unclear=describe(error))
@@ -50,13 +47,10 @@ def read(span: Span) -> Reading:
 def is_model_or_agent(attributes: Attributes) -> bool:
     """Whether a span may be of a model or an agent, and so may hold a question and its answer."""
     span = Span(id="", name="", started=0, ended=0, attributes=attributes)
-    return read(span).kind in ("model", "agent", "unknown")
-
-
-@cache
-def _readers() -> list[Callable[[Span, Reading], None]]:
-    names = dict.fromkeys([*_GENERAL, *(each.name for each in pkgutil.iter_modules(__path__))])
-    return [import_module(f"{__name__}.{name}").read for name in names]
+    stated = Reading()  # most spans state their kind, and a large file has many
+    stated.classify(span.get("gen_ai.operation.name"), genai.KINDS)
+    stated.classify(span.get("openinference.span.kind"), openinference.KINDS)
+    return stated.kind in ("model", "agent") or read(span).kind in ("model", "agent", "unknown")
 
 
 def _guess_kind(span: Span, reading: Reading) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from evalflow.tracing.messages import from_json
 from evalflow.tracing.spans import Event, Kind, Reading, Span, as_list
 
-_KINDS: dict[str, Kind] = {
+KINDS: dict[str, Kind] = {
     **dict.fromkeys(("chat", "text_completion", "generate_content"), "model"),
     **dict.fromkeys(("invoke_agent", "invoke_workflow"), "agent"),
     **dict.fromkeys(("create_agent", "plan", "execute_event_loop_cycle"), "other"),
@@ -35,7 +35,7 @@ def read(span: Span, reading: Reading) -> None:
     for event in span.events:
         if event.name.startswith(_EVENTS_WITH_ATTRIBUTES):
             span = replace(span, attributes={**event.attributes, **span.attributes})
-    reading.classify(span.get("gen_ai.operation.name"), _KINDS)
+    reading.classify(span.get("gen_ai.operation.name"), KINDS)
     if reading.kind != "agent" and span.get("gen_ai.evaluation.name"):
         reading.fill(kind="grader")
     named = span.name.startswith("execute_tool ") and span.name.removeprefix("execute_tool ")

@@ -6,7 +6,7 @@ from typing import Any
 from evalflow.tracing.messages import from_json
 from evalflow.tracing.spans import Kind, Reading, Span, call_part, decoded
 
-_KINDS: dict[str, Kind] = {
+KINDS: dict[str, Kind] = {
     **dict.fromkeys(("agent", "chain"), "agent"),
     **dict.fromkeys(("evaluator", "guardrail"), "grader"),
     **dict.fromkeys(("reranker", "prompt"), "other"),
@@ -20,7 +20,7 @@ _PRINTED_OBJECT = re.compile(r"[A-Z]\w*\(\s*\w+=")
 
 
 def read(span: Span, reading: Reading) -> None:
-    reading.classify(span.get("openinference.span.kind"), _KINDS)
+    reading.classify(span.get("openinference.span.kind"), KINDS)
     tools = [each.json("tool.json_schema") for each in span.listed("llm.tools")]
     reading.fill(
         tool=span.get("tool.name"),

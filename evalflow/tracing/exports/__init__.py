@@ -10,15 +10,15 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import starmap
 from os import PathLike
-from pathlib import Path
 from typing import Any, overload
 
 from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.values import count, preview
 from evalflow.datasets.loader import find_files
-from evalflow.datasets.rows import RowError
+from evalflow.datasets.rows import RowError, naming_source
 from evalflow.tracing.conventions import is_model_or_agent
 from evalflow.tracing.exports import jaeger, langfuse, langsmith, otlp
 from evalflow.tracing.exports.files import read_records
@@ -28,6 +28,7 @@ from evalflow.tracing.spans import Span
 _READERS = (otlp, jaeger, langsmith, langfuse)
 # The keys under which an API's response holds its records.
 _ENVELOPES = ("data", "runs", "result", "trace")
+_NOT_TEXT = "it is not UTF-8 text. Export JSON, not protobuf, or name it .gz or .parquet."
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
@@ -62,19 +63,15 @@ def load_traces(
         raise ConfigError("since and until must be datetimes, such as datetime(2026, 3, 1).")
     store = _SpanStore()
     for file in find_files(path):
-        try:
-            store.add(_spans(file))
-        except RowError as error:
-            unit = "row" if file.suffix.lower() == ".parquet" else "line"
-            raise ConfigError(f"{file}, {unit} {error.line}: {error}") from None
-        except UnicodeError:
-            problem = "it is not UTF-8 text. Export JSON, not protobuf, or name it .gz or .parquet."
-            raise ConfigError(f"{file}: {problem}") from None
-        except (ConfigError, csv.Error) as error:
-            raise ConfigError(f"{file}: {error}") from None
-        except (OSError, EOFError, RecursionError, zlib.error, sqlite3.Error) as error:
-            why = getattr(error, "strerror", None) or error
-            raise ConfigError(f"{file}: it cannot be read: {why}.") from None
+        with naming_source(file, "row" if file.suffix.lower() == ".parquet" else "line"):
+            try:
+                store.add(
+                    span for line, value in read_records(file) for span in _spans(value, line)
+                )
+            except UnicodeError:
+                raise ConfigError(_NOT_TEXT) from None
+            except (EOFError, RecursionError, csv.Error, zlib.error, sqlite3.Error) as error:
+                raise ConfigError(f"it cannot be read: {error}.") from None
     if not (starts := store.starts()):
         raise ConfigError(
             f"{path}: no trace has a span of a model or an agent. evalflow reads the GenAI, "
@@ -100,11 +97,12 @@ class _SpanStore:
 
     def add(self, spans: Iterable[tuple[str, Span]]) -> None:
         with self._db:
-            for trace, span in spans:
-                if trace not in self._answering and is_model_or_agent(span.attributes):
-                    self._answering.add(trace)
-                row = trace, span.started, pickle.dumps(span)
-                self._db.execute("INSERT INTO spans VALUES (?, ?, ?)", row)
+            self._db.executemany("INSERT INTO spans VALUES (?, ?, ?)", starmap(self._stored, spans))
+
+    def _stored(self, trace: str, span: Span) -> tuple[str, float, bytes]:
+        if trace not in self._answering and is_model_or_agent(span.attributes):
+            self._answering.add(trace)
+        return trace, span.started, pickle.dumps(span)
 
     def starts(self) -> list[tuple[str, float]]:
         """Each trace in which a model or an agent ran, with its start. Call it after `add`."""
@@ -152,16 +150,11 @@ class Traces(Sequence[Case]):
         return list, (list(self),)
 
 
-def _spans(file: Path) -> Iterator[tuple[str, Span]]:
-    """Each span of a file, after the id of its trace."""
-    for line, value in read_records(file):
-        yield from _spans_in(value, line)
-
-
-def _spans_in(value: Any, line: int) -> Iterator[tuple[str, Span]]:
+def _spans(value: Any, line: int) -> Iterator[tuple[str, Span]]:
+    """Each span in a record, after the id of its trace."""
     if isinstance(value, list):
         for item in value:
-            yield from _spans_in(item, line)
+            yield from _spans(item, line)
     elif not isinstance(value, dict):
         raise RowError(line, _not_traces(value))
     elif reader := next((each for each in _READERS if each.fits(value)), None):
@@ -174,7 +167,7 @@ def _spans_in(value: Any, line: int) -> Iterator[tuple[str, Span]]:
         why = preview(value.get("errors") or value.get("message"), 200)
         raise RowError(line, f"the server says that this export is not whole: {why}.")
     elif key := next((key for key in _ENVELOPES if isinstance(value.get(key), list | dict)), None):
-        yield from _spans_in(value[key], line)
+        yield from _spans(value[key], line)
     else:
         raise RowError(line, _not_traces(value))
 

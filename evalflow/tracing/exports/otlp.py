@@ -60,11 +60,12 @@ def _attributes(owner: dict[str, Any]) -> dict[str, Any]:
 
 
 def _value(typed: dict[str, Any]) -> Any:
-    match typed:
-        case {"intValue": number}:
-            return int(number)
-        case {"arrayValue": array}:
-            return [_value(item) for item in array.get("values", ())]
-        case {"kvlistValue": pairs}:
-            return _attributes({"attributes": pairs.get("values")})
+    if "stringValue" in typed:
+        return typed["stringValue"]
+    if "intValue" in typed:
+        return int(typed["intValue"])
+    if "arrayValue" in typed:
+        return [_value(item) for item in typed["arrayValue"].get("values", ())]
+    if "kvlistValue" in typed:
+        return _attributes({"attributes": typed["kvlistValue"].get("values")})
     return next(iter(typed.values()), None)
