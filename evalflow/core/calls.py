@@ -13,18 +13,85 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from evalflow.core.errors import describe, retry_after
-from evalflow.core.threads import DaemonExecutor, Runner, in_thread
+
+T = TypeVar("T")
 
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 30.0
+
+
+# The standard pool has a cap, which abandoned calls would use up. It is also joined at exit, so one
+# stuck call would keep the process alive.
+Runner = Callable[[Callable[[], Any]], Future[Any]]
+_Job = tuple[Callable[[], Any], Future[Any]]
+
+_jobs: SimpleQueue[_Job] = SimpleQueue()
+_idle = threading.Semaphore(0)
+
+
+def in_thread(job: Callable[[], T]) -> Future[T]:
+    """Start the job at once, on an idle thread or a new one."""
+    if not _idle.acquire(blocking=False):
+        threading.Thread(target=_work, name="evalflow-call", daemon=True).start()
+    future: Future[T] = Future()
+    _jobs.put((job, future))
+    return future
+
+
+class OneThread:
+    """Runs jobs one after another on the same thread, which things like SQLite insist on."""
+
+    def __init__(self, *, start: bool = True) -> None:
+        """Without `start`, the caller lends its own thread by calling `serve`."""
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        if start:
+            in_thread(self.serve)
+
+    def __call__(self, job: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((job, future))
+        return future
+
+    def release(self) -> None:
+        self._jobs.put(None)
+
+    def serve(self) -> None:
+        while job := self._jobs.get():
+            _do(*job)()
+
+
+class DaemonExecutor(ThreadPoolExecutor):
+    """The same threads for `asyncio.to_thread`. A loop accepts only this base class."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return in_thread(partial(fn, *args, **kwargs))
+
+
+def _work() -> None:
+    while True:
+        settle = _do(*_jobs.get())
+        _idle.release()  # first, so that the caller's next job finds this thread
+        settle()
+        del settle  # an idle thread must not keep a large output alive
+
+
+def _do(job: Callable[[], T], future: Future[T]) -> Callable[[], None]:
+    """Run the job, and return a function that passes its outcome to the future."""
+    if not future.set_running_or_notify_cancel():
+        return lambda: None
+    try:
+        return partial(future.set_result, job())
+    except BaseException as error:
+        return partial(future.set_exception, error)
 
 
 class Aborted(Exception):
@@ -103,12 +170,8 @@ def ordinary(error: BaseException) -> Exception:
 async def call_user(fn: Callable[..., Any], *args: Any, label: str = "") -> Any:
     """Call sync or async code off this loop, in a copy of this context.
 
-    Cancelling returns at once: async code is cancelled, and sync code is abandoned.
-
-    Args:
-        fn: The user's function.
-        *args: Its arguments.
-        label: Names the call in the timeout message of any call that it blocks.
+    Cancelling returns at once: async code is cancelled, and sync code is abandoned. `label` names
+    the call in the timeout message of any call that it blocks.
     """
     return await perform(Call(label), partial(fn, *args), copy_context(), in_thread)
 
@@ -316,11 +379,7 @@ def current_loop() -> UserLoop:
 
 @contextmanager
 def user_loop(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """Within this context, async user code runs on `loop`, where its clients already live.
-
-    Args:
-        loop: A running event loop, such as that of the code which called `arun()`.
-    """
+    """Within this context, async user code runs on `loop`, where its clients already live."""
     with _lock:
         host = next((host for host in _borrowed if host.loop is loop), None) or UserLoop(loop)
         _borrowed.append(host)

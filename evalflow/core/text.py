@@ -197,13 +197,7 @@ def _apart(text: str) -> str:
 
 
 class Searchable:
-    """A text in which to look for phrases, whatever its typography, markup and JSON escapes.
-
-    Args:
-        text: The text to search.
-        case_sensitive: Whether letter case has to agree.
-        whole_words: Whether a phrase has to start and end at the edges of words.
-    """
+    """A text in which to look for phrases, whatever its typography, markup and JSON escapes."""
 
     def __init__(self, text: str, *, case_sensitive: bool = False, whole_words: bool = False):
         self._case_sensitive = case_sensitive

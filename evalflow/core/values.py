@@ -129,6 +129,14 @@ def to_jsonable_again(value: Any, before: Any) -> Any:
     return {key: to_jsonable_again(item, before.get(key)) for key, item in pairs}
 
 
+def from_json(value: Any) -> Any:
+    """The object or array that a text holds. Anything else, broken JSON too, is left as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
 def as_text(value: object) -> str:
     """Text as it is, and anything else as compact JSON."""
     safe = to_jsonable(value)

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +14,7 @@ from evalflow.core.case import UNCHECKED_FIELDS, Case, is_missing
 from evalflow.core.errors import ConfigError, choices
 from evalflow.core.file import open_files
 from evalflow.core.fingerprint import digest
-from evalflow.core.values import as_text, preview, shorten, to_jsonable
+from evalflow.core.values import as_text, from_json, is_blank, preview, shorten, to_jsonable
 from evalflow.datasets.rows import read_cell
 
 ColumnMap = Mapping[str, str | Sequence[str] | Mapping[str, str]]
@@ -235,10 +234,7 @@ def _unchecked_columns(
 
 def _unchecked_value(cell: Any) -> Any:
     """In a table, JSON comes as text. A blank cell is absent."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return None if isinstance(cell, str) and not cell.strip() else cell
+    return None if is_blank(cell) else from_json(cell)
 
 
 def _pairs(field: str, names: Any) -> list[tuple[str, str]]:

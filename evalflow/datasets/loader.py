@@ -149,6 +149,8 @@ def _read_rows(file: Path, columns: Columns, encoding: str, sheet: str | None) -
     if suffix == ".parquet":
         return read_parquet(file, columns)
     text = _read_text(file, encoding)
+    if text.startswith("```"):
+        raise ConfigError("it is wrapped in a Markdown code fence. Delete the ``` lines.")
     match suffix:
         case ".jsonl" | ".ndjson":
             return read_jsonl(text)
@@ -163,20 +165,12 @@ def _read_rows(file: Path, columns: Columns, encoding: str, sheet: str | None) -
 
 
 def _read_text(file: Path, encoding: str) -> str:
-    kind = "UTF-8" if encoding == "utf-8-sig" else encoding
     try:
-        text = file.read_text(encoding)
+        return file.read_text(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
-        raise ConfigError(f"it is not {kind} text ({error}). {_ENCODING}") from None
+        raise ConfigError(f"it cannot be read as text ({error}). {_ENCODING}") from None
     except LookupError:
         raise ConfigError(f'encoding={encoding!r} is unknown. Try "utf-8" or "cp1252".') from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        problem = f"there is a NUL byte. Delete it, unless the file is not {kind} text at all."
-        raise RowError(line, f"{problem} {_ENCODING}")
-    if text.startswith("```"):
-        raise ConfigError("it is wrapped in a Markdown code fence. Delete the ``` lines.")
-    return text.removeprefix("\ufeff")
 
 
 def _check_file(file: Path) -> None:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-from evalflow.core.threads import DaemonExecutor
+from evalflow.core.calls import DaemonExecutor
 
 T = TypeVar("T")
 

@@ -14,7 +14,8 @@ from evalflow.judges.base import Question, check_share
 from evalflow.judges.claims import claims_in, statements_in
 from evalflow.judges.rubrics import CORRECTNESS, FAITHFULNESS, RELEVANCY, TRAJECTORY, Rubric
 from evalflow.judges.scorer import Decision, Judged, deciding
-from evalflow.scorers import Check, calls
+from evalflow.scorers import Check
+from evalflow.scorers.steps import calls
 
 MOST_CLAIMS = 200
 

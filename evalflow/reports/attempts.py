@@ -11,12 +11,11 @@ from evalflow.core.file import replace_saved_files
 from evalflow.core.report import CaseResult
 from evalflow.core.score import Claim, Score
 from evalflow.core.step import Step
-from evalflow.core.values import as_text, count, preview
+from evalflow.core.values import as_text, count, from_json, preview
 from evalflow.reports.differences import Line, Piece, changed_lines, contrast, edited_texts
 from evalflow.reports.text import call, decimal, label, line, listing
 from evalflow.scorers.call_diff import compare_calls
 from evalflow.scorers.matches import Path, differences
-from evalflow.tracing.messages import from_json
 
 _ENDINGS = {
     "user": "The user ended the conversation.",

@@ -13,14 +13,11 @@ from evalflow.judges import Correctness, Faithfulness, Judged, appropriate
 from evalflow.judges.providers import judges_by_flag
 from evalflow.judges.providers.claude import ClaudeJudge
 from evalflow.run.loader import load_object
-from evalflow.scorers import (
-    Check,
-    calls,
-    expect_refusal,
-    must_mention,
-    must_not_mention,
-    recall,
-)
+from evalflow.scorers import Check
+from evalflow.scorers.refusal import expect_refusal
+from evalflow.scorers.retrieval import recall
+from evalflow.scorers.steps import calls
+from evalflow.scorers.text import must_mention, must_not_mention
 from evalflow.settings import EvaluationArguments
 from evalflow.subjects import Subject, Trace, adapt
 from evalflow.subjects.base import read_reply

@@ -15,7 +15,8 @@ from evalflow.judges import Judge, Judged, ask
 from evalflow.judges.prefer import PREFERENCE, Preference
 from evalflow.judges.providers import named_judge
 from evalflow.run.plan import PlannedScorer, judges_of
-from evalflow.scorers import FunctionScorer, Scorer, matches
+from evalflow.scorers import FunctionScorer, Scorer
+from evalflow.scorers.matches import matches
 from evalflow.settings import Settings
 from evalflow.store.labels import LabelFile
 

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any, Literal
 
 from evalflow.core.step import Step
+from evalflow.core.values import from_json
 from evalflow.scorers.matches import PADDED, Mismatch, Path, differences
-from evalflow.tracing.messages import from_json
 
 ArgsRule = Literal["exact", "subset", "ignore"]
 
@@ -18,20 +18,14 @@ _NEAREST_AMONG = 20
 
 @dataclass(frozen=True, kw_only=True)
 class CallDiff:
-    """How the calls differ from those expected. Numbers are indexes into the attempt's steps.
-
-    Args:
-        right: The calls that were expected.
-        missing: The expected calls that were not made.
-        extra: The calls that were not expected. Empty where extra calls are allowed.
-        differing: Calls of the right tool, each with its first wrong argument.
-        out_of_order: Expected calls that came in the wrong place.
-    """
+    """How the calls differ from those expected. Numbers are indexes into the attempt's steps."""
 
     right: list[int]
     missing: list[Step]
     extra: list[int]
+    """Empty where extra calls are allowed."""
     differing: dict[int, Mismatch]
+    """Calls of the right tool, each with its first wrong argument."""
     out_of_order: list[int]
 
     @property
@@ -54,19 +48,7 @@ def compare_calls(
     ignore: Collection[str] = (),
     args: ArgsRule = "exact",
 ) -> CallDiff:
-    """Pair as many successful tool calls with expected ones as possible.
-
-    Args:
-        expected: The expected calls.
-        steps: The steps of an attempt.
-        ordered: Whether the calls must come in the expected order.
-        extra: Whether other calls are allowed too.
-        ignore: The names of tools to leave out on both sides.
-        args: How arguments are compared, as in `calls`.
-
-    Returns:
-        The pairs, and what is left over on each side.
-    """
+    """Pair as many successful tool calls with expected ones as possible. See `calls`."""
     wanted = [step for step in expected if counts_as_call(step, ignore)]
     made = _Calls({i: step for i, step in enumerate(steps) if counts_as_call(step, ignore)}, args)
     fits = [made.fitting(want) for want in wanted]

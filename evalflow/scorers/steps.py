@@ -85,26 +85,28 @@ def calls(
     if given is not None and (why := unchecked(given)):
         raise ConfigError(f"calls(): {why}.")
 
+    def compared(wanted: list[Step], steps: list[Step]) -> Score:
+        diff = compare_calls(wanted, steps, ordered=ordered, extra=extra, ignore=ignored, args=args)
+        return _score_calls(diff, steps)
+
     def score(attempt: Attempt) -> Score:
         wanted = required(attempt, "expected_steps") if given is None else given
         steps = _observed(attempt)
         if why := unchecked(wanted):
             return Score.error(f"{why}; name this scorer in the case's `skip`")
-        diff = compare_calls(wanted, steps, ordered=ordered, extra=extra, ignore=ignored, args=args)
-        score = _score_calls(diff, steps)
-        unknown = [step for step in steps if step.error == NO_RESULT and step.name not in ignored]
-        if unknown:  # a verdict stands only if it is the same whether or not they ran
-            ran = [s.model_copy(update={"error": None}) if s in unknown else s for s in steps]
-            other = compare_calls(
-                wanted, ran, ordered=ordered, extra=extra, ignore=ignored, args=args
-            )
-            if _score_calls(other, ran).passed != score.passed:
+        score = compared(wanted, steps)
+        tools = [step for step in steps if step.kind == "tool" and step.name not in ignored]
+        # A verdict stands only if it is the same whether or not the calls with no result ran.
+        if names := _tally(step.name for step in tools if step.error == NO_RESULT):
+            ran = [
+                s.model_copy(update={"error": None}) if s.error == NO_RESULT else s for s in steps
+            ]
+            if compared(wanted, ran).passed != score.passed:
                 return Score.error(
-                    f"{_tally(step.name for step in unknown)} {NO_RESULT}, and may not have run; "
+                    f"{names} {NO_RESULT}, and may not have run; "
                     "include the results or, to score the requests alone, give them as `steps`"
                 )
-        running = [step for step in steps if step.kind == "tool" and step.error == UNFINISHED]
-        names = _tally(step.name for step in running if step.name not in ignored)
+        names = _tally(step.name for step in tools if step.error == UNFINISHED)
         if score.passed and names and not extra:
             return Score.error(f"{names} {UNFINISHED}, and may still take effect; wait for it")
         return score

@@ -12,17 +12,16 @@ from functools import partial
 from typing import Any
 
 from evalflow.core.attempt import Reply
-from evalflow.core.calls import ordinary
+from evalflow.core.calls import OneThread, in_thread, ordinary
 from evalflow.core.errors import ConfigError
 from evalflow.core.signatures import accepts, fits, name_of, wanted
 from evalflow.core.step import Step
-from evalflow.core.threads import OneThread, in_thread
 from evalflow.core.values import snapshot
 from evalflow.subjects.base import (
     FunctionSubject,
     Subject,
-    check_yielded,
     get_reply,
+    note_yielded,
     read_reply,
     supplied,
 )
@@ -174,7 +173,7 @@ class _Reader:
         with self._lock:
             self._trace = trace
             while self._unchecked:
-                check_yielded(self._unchecked.pop(), trace)
+                note_yielded(self._unchecked.pop(), trace)
             for step in self.steps[skip:]:
                 trace.report(Observer.STREAM, step)
 
@@ -210,17 +209,16 @@ class _Reader:
         with self._lock:
             if self._left:
                 self.ended = True
-            elif not isinstance(item, Step):
-                self.other = item
-                if self._trace is not None:
-                    check_yielded(item, self._trace)
-                else:
-                    self._unchecked.append(item)
-            else:
+                return False
+            if isinstance(item, Step):
                 self.steps.append(item)
-                if self._trace is not None:
-                    self._trace.report(Observer.STREAM, item)
-            return not self.ended
+            else:
+                self.other = item
+            if self._trace is not None:
+                note_yielded(item, self._trace)
+            elif not isinstance(item, Step):
+                self._unchecked.append(item)
+            return True
 
     def _read(self, items: Iterable[Any]) -> None:
         self._started = True
@@ -370,14 +368,7 @@ def checked_factory(factory: Any, wrapper: str) -> Callable[..., Any]:
 
 
 def adapt(obj: Any) -> Subject:
-    """Turn whatever was given as `subject=` into a `Subject`.
-
-    Args:
-        obj: A function, an agent, an agent's class, or a `Subject`.
-
-    Raises:
-        ConfigError: If it cannot be a subject. The message says what to pass instead.
-    """
+    """Turn what was given as `subject=` into a `Subject`, or say what to pass instead."""
     if isinstance(obj, Subject):
         return obj
     if inspect.iscoroutine(obj) or inspect.isgenerator(obj) or inspect.isasyncgen(obj):

@@ -26,11 +26,10 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from evalflow.core.attempt import Reply
-from evalflow.core.calls import cancelled
+from evalflow.core.calls import Runner, cancelled, in_thread
 from evalflow.core.errors import describe
 from evalflow.core.signatures import is_instance, name_of, traced_function, wanted
 from evalflow.core.step import Step
-from evalflow.core.threads import Runner, in_thread
 from evalflow.core.usage import Usage
 from evalflow.core.values import SCALARS, is_built_in, is_dataclass_instance, preview, shorten
 from evalflow.subjects.context import HarnessError, current_context
@@ -169,14 +168,13 @@ def _checked(reply: Reply, field: str) -> Any:
         ) from None
 
 
-def check_yielded(item: object, trace: Trace) -> None:
-    """Note a yielded item that is not a `Step`.
-
-    Text is kept as streamed output. What looks like a tool call marks the steps as unreliable.
-    """
-    if isinstance(item, str):
+def note_yielded(item: object, trace: Trace) -> None:
+    """Record a step or a text. Anything else that looks like a call makes the steps unreliable."""
+    if isinstance(item, Step):
+        trace.report(Observer.STREAM, item)
+    elif isinstance(item, str):
         trace.add_streamed(item)
-    if isinstance(item, str | Reply):
+    if isinstance(item, Step | str | Reply):
         return
     fields = item if isinstance(item, Mapping) else getattr(item, "__dict__", {})
     labels = [type(item).__name__, *(fields.get(key) for key in ("type", "event", "kind", "name"))]
@@ -195,11 +193,8 @@ async def _drain_async(items: AsyncGenerator[Any], trace: Trace) -> Any:
     trace.observed, output = True, None
     async with aclosing(items):
         async for item in items:
-            if isinstance(item, Step):
-                trace.report(Observer.STREAM, item)
-            else:
-                output = item
-                check_yielded(item, trace)
+            note_yielded(item, trace)
+            output = output if isinstance(item, Step) else item
             if cancelled():  # it may never await, and so never see the cancellation
                 break
     return output
@@ -213,27 +208,15 @@ def _drain(items: Generator[Any, None, Any], trace: Trace) -> Any:
                 item = next(items)
             except StopIteration as stop:
                 return output if stop.value is None else stop.value
-            if isinstance(item, Step):
-                trace.report(Observer.STREAM, item)
-            else:
-                output = item
-                check_yielded(item, trace)
+            note_yielded(item, trace)
+            output = output if isinstance(item, Step) else item
     return output
 
 
 def check_output(output: object, name: str = "output") -> None:
-    """Raise if an output is, or holds, an error or work that has not finished.
+    """Raise `TypeError` if an output is, or holds, an error or work that has not finished.
 
-    The text of such an object says nothing about the answer, so a scorer that looks for banned
-    words would pass it.
-
-    Args:
-        output: What a subject returned, or the output of a recorded row.
-        name: What the message calls it.
-
-    Raises:
-        TypeError: For an exception, an iterator, an awaitable, a future, or a Prefect state that
-            is not completed, at any depth of collections, dataclasses and pydantic models.
+    The text of such an object says nothing about the answer, so a ban would pass it.
     """
     if is_built_in(output):
         return

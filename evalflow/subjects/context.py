@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from evalflow.core.attempt import AttemptResult, Ended, HarnessPart, Reply, Turn
+from evalflow.core.calls import OneThread
 from evalflow.core.case import Case
 from evalflow.core.errors import describe, is_transient, retry_after
 from evalflow.core.source import EVALFLOW
-from evalflow.core.threads import OneThread
 from evalflow.core.usage import ReplayCounts, Usage, total
 from evalflow.core.values import preview
 from evalflow.judges.providers.endpoint import ProviderDown

@@ -8,11 +8,10 @@ from importlib import import_module
 from typing import Any
 from uuid import uuid4
 
-from evalflow.core.calls import cancelled
+from evalflow.core.calls import Runner, cancelled
 from evalflow.core.signatures import is_instance
-from evalflow.core.threads import Runner
-from evalflow.core.values import preview
-from evalflow.tracing.messages import from_json, read_calls
+from evalflow.core.values import from_json, preview
+from evalflow.tracing.messages import read_calls
 from evalflow.tracing.observed import UNFINISHED, Observer
 from evalflow.tracing.recorded import ANSWER_KEYS, agents_texts, answer_in_state
 from evalflow.tracing.trace import Trace, current_trace

@@ -11,11 +11,10 @@ from functools import partial
 from typing import Any, Self
 
 from evalflow.core.attempt import Reply
-from evalflow.core.calls import Call, perform
+from evalflow.core.calls import Call, OneThread, Runner, in_thread, perform
 from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.signatures import accepts, name_of
-from evalflow.core.threads import OneThread, Runner, in_thread
 from evalflow.core.values import snapshot
 from evalflow.subjects.base import Subject, check_output
 from evalflow.subjects.context import (

@@ -16,10 +16,9 @@ from evalflow.core.attempt import Reply
 from evalflow.core.errors import ConfigError, choices, describe, is_transient
 from evalflow.core.secrets import REDACTED, Redactor, path_secrets, without_path_secrets
 from evalflow.core.signatures import accepts, name_of
-from evalflow.core.values import as_text, shorten, to_jsonable
+from evalflow.core.values import as_text, from_json, shorten, to_jsonable
 from evalflow.subjects.base import Subject, read_reply
 from evalflow.subjects.replay import NEVER_REPLAYED
-from evalflow.tracing.messages import from_json
 from evalflow.tracing.trace import Trace
 
 if TYPE_CHECKING:
@@ -33,6 +32,13 @@ _PLAIN_HEADER = re.compile(r"accept(-.+)?|content-type|user-agent|cache-control"
 _SECRET_PARAMETER = re.compile(r"key|token|secret|pass|pwd|auth|sig|credential|code|session", re.I)
 _LONG_AS_A_KEY = 20
 _QUOTED = 200
+
+_MEDIA_TYPE = "text/event-stream"
+_JSON_LINES = ("jsonl", "jsonlines", "json-seq")
+_FIELD = re.compile(r"(data|event|id|retry|):.*|")
+_DONE = "[DONE]"
+_FAILURE = re.compile(r"(.+\.|run_)?(error|failed)", re.I)
+_NOT_THE_REPLY = {"ping", "keepalive", "heartbeat", "done", "end", "close"}
 
 _sending: ContextVar[bool] = ContextVar("evalflow_sending", default=False)
 
@@ -240,18 +246,6 @@ def _secrets(url: "httpx.URL", headers: dict[str, str]) -> tuple[str, ...]:
         if _SECRET_PARAMETER.search(name) or len(value) >= _LONG_AS_A_KEY:
             found |= {value, unquote_plus(value)}
     return tuple(sorted(found - {""}, key=lambda secret: (-len(secret), secret)))
-
-
-if TYPE_CHECKING:
-    import httpx
-    from httpx_sse import ServerSentEvent
-
-_MEDIA_TYPE = "text/event-stream"
-_JSON_LINES = ("jsonl", "jsonlines", "json-seq")
-_FIELD = re.compile(r"(data|event|id|retry|):.*|")
-_DONE = "[DONE]"
-_FAILURE = re.compile(r"(.+\.|run_)?(error|failed)", re.I)
-_NOT_THE_REPLY = {"ping", "keepalive", "heartbeat", "done", "end", "close"}
 
 
 class StreamError(Exception):

@@ -51,12 +51,7 @@ class Replay:
 
 
 class Recorder:
-    """The model requests of one try. Any thread may use it.
-
-    Args:
-        replay: The attempt, and its store.
-        note: Sets `replay` and `refused` in the try's notes.
-    """
+    """The model requests of one try. `note` sets fields of its `Notes`. Any thread may use it."""
 
     def __init__(self, replay: Replay, note: Callable[..., None]) -> None:
         self.replay, self._note = replay, note

@@ -138,13 +138,7 @@ class Simulator:
                 await self._endpoint.aclose()
 
     async def speak(self, brief: Any, turns: Sequence[Turn], spent: list[Usage]) -> str | Stop:
-        """Make one request for the next message.
-
-        Args:
-            brief: The case's input.
-            turns: The conversation so far.
-            spent: The request's usage is added to this, even if the request fails.
-        """
+        """Ask for the next message. Its usage is added to `spent`, even if the request fails."""
         request = self._request(brief, turns)
         try:
             reply = await self._endpoint.complete(request)

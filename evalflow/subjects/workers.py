@@ -26,13 +26,12 @@ from typing import Any, BinaryIO
 import cloudpickle  # type: ignore[import-untyped]
 from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count  # type: ignore[import-untyped]
 
-from evalflow.core.calls import current_call
+from evalflow.core.calls import DaemonExecutor, OneThread, current_call, in_thread
 from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.signatures import is_instance
 from evalflow.core.source import EVALFLOW
 from evalflow.core.step import Step
-from evalflow.core.threads import DaemonExecutor, OneThread, in_thread
 from evalflow.core.values import to_jsonable
 from evalflow.subjects.base import Subject
 from evalflow.subjects.context import (

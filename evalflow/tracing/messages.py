@@ -3,11 +3,9 @@
 Anything unknown is refused. Skipping it would make a new format read as "no tool was called".
 """
 
-import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -16,7 +14,7 @@ from pydantic.alias_generators import to_snake
 
 from evalflow.core.attempt import Role, Turn
 from evalflow.core.step import Step
-from evalflow.core.values import as_text, preview, to_jsonable
+from evalflow.core.values import as_text, from_json, preview, to_jsonable
 
 FAILED = "failed"
 """The error of a call that failed for a reason that was not recorded."""
@@ -216,14 +214,6 @@ def is_error_result(result: Any) -> bool:
         case str(text):
             return "content" in text and bool(_PRINTED_ERROR.search(text))
     return False
-
-
-def from_json(value: Any) -> Any:
-    """The object or array that a text holds. Anything else, broken JSON too, is left as it is."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
 
 
 def plain_messages(messages: Iterable[Any]) -> list[Any]:

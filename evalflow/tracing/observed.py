@@ -16,8 +16,8 @@ from typing import Any
 
 from evalflow.core.step import Step
 from evalflow.core.usage import Usage
-from evalflow.core.values import as_text, to_jsonable
-from evalflow.tracing.messages import FAILED, ToolCall, from_json, is_error_result, speech
+from evalflow.core.values import as_text, from_json, to_jsonable
+from evalflow.tracing.messages import FAILED, ToolCall, is_error_result, speech
 
 UNFINISHED = "had not finished when the attempt ended"
 

@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary
 from evalflow.core.errors import describe
 from evalflow.core.step import Step
 from evalflow.core.usage import Usage
-from evalflow.core.values import snapshot
-from evalflow.tracing.messages import FAILED, NOT_RUN, ToolCall, from_json, read_calls
+from evalflow.core.values import from_json, snapshot
+from evalflow.tracing.messages import FAILED, NOT_RUN, ToolCall, read_calls
 from evalflow.tracing.observed import UNFINISHED, ModelCall, ObservedStep, Observer
 from evalflow.tracing.trace import Trace, current_trace, note_stray
 

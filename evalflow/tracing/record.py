@@ -111,32 +111,32 @@ class _TracedCall:
     """One call in progress. Leaving the `with` ends its step, unless it returned a coroutine."""
 
     def __init__(self, seen: ObservedStep | None) -> None:
-        self._sighting = seen
+        self._seen = seen
         self.output: Any = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if self._sighting is None:
+        if self._seen is None:
             return
         why = None
         if isinstance(error, CancelledError):
             why = UNFINISHED if cancelled() else "was cancelled"
         elif error is not None and not isinstance(error, GeneratorExit):
             why = describe(error)
-        self._sighting.finish(output=snapshot(self.output), error=why)
+        self._seen.finish(output=snapshot(self.output), error=why)
 
     def returned(self, value: Any) -> Any:
         """A sync wrapper around async code returns before the work is done."""
-        if self._sighting is not None and inspect.iscoroutine(value):
-            rest, self._sighting = _TracedCall(self._sighting), None
+        if self._seen is not None and inspect.iscoroutine(value):
+            rest, self._seen = _TracedCall(self._seen), None
             return rest._awaited(value)
         self.output = value
         return value
 
     def yielded(self, item: Any) -> Any:
-        if self._sighting is not None:
+        if self._seen is not None:
             self.output = self.output or []
             self.output.append(item)
         return item

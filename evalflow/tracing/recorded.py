@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from evalflow.core.case import Case
-from evalflow.core.values import preview
-from evalflow.tracing.messages import from_json, read_calls, speech
+from evalflow.core.values import from_json, preview
+from evalflow.tracing.messages import read_calls, speech
 from evalflow.tracing.observed import Observer, current_turn
 from evalflow.tracing.span_steps import SpanNode, calls_in
 from evalflow.tracing.spans import Span

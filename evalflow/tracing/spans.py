@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evalflow.core.step import StepKind
-from evalflow.tracing.messages import FAILED, from_json
+from evalflow.core.values import from_json
+from evalflow.tracing.messages import FAILED
 
 Attributes = Mapping[str, Any]
 Kind = Literal["model", "embedding", "tool", "agent", "retriever", "grader", "other", "unknown"]

@@ -12,10 +12,9 @@ from operator import itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from evalflow.core.calls import Call, Stall, current_call, perform
+from evalflow.core.calls import Call, Runner, Stall, current_call, in_thread, perform
 from evalflow.core.errors import describe
 from evalflow.core.step import Step
-from evalflow.core.threads import Runner, in_thread
 from evalflow.core.usage import Usage, total, unknown_cost
 from evalflow.core.values import snapshot
 from evalflow.tracing.messages import ToolCall, read_calls
@@ -43,14 +42,11 @@ _FULL_REPORTERS = (Observer.FRAMEWORK, Observer.STREAM)
 
 
 class Trace:
-    """Collects the steps and usage of one try. Any thread may write to it or read it.
-
-    Args:
-        label: Names the attempt if its code blocks the event loop.
-    """
+    """Collects the steps and usage of one try. Any thread may write to it or read it."""
 
     def __init__(self, label: str = "") -> None:
         self.label = label
+        """Names the attempt if its code blocks the event loop."""
         self.observed = False
         """The tools are being watched, so an empty list of steps means that none was called."""
         self.stated = False
@@ -154,8 +150,7 @@ class Trace:
     def usage(self, *, cut_short: bool = False) -> Usage | None:
         """The tokens and cost so far. One model call with unknown usage makes the cost unknown.
 
-        Args:
-            cut_short: The try failed, so a model call that it left unfinished is not counted.
+        With `cut_short`, for a try that failed, a call that was left unfinished is not counted.
         """
         turns = {*self._observed_steps.copy().values(), *self.stated_usage, *self._no_cost}
         turns.update(self._totals.copy())
@@ -215,24 +210,14 @@ class Trace:
         self._add_new(seen)
         return seen
 
-    def report(
-        self,
-        observer: Observer,
-        step: Step,
-        *,
-        library: str = "",
-        model: ModelCall | None = None,
-        call_id: str | None = None,
-    ) -> ObservedStep:
+    def report(self, observer: Observer, step: Step, *, call_id: str | None = None) -> None:
         """Record a step after the fact. A later `begin` with the same `call_id` replaces it."""
-        step = with_result_error(snapshot(step))
-        seen = ObservedStep(observer, step, live=False, library=library, model=model)
+        seen = ObservedStep(observer, with_result_error(snapshot(step)), live=False)
         if observer is Observer.REPLY:
             seen.started = math.inf
         self._add_new(seen)
         if call_id:
             self._announced[call_id] = seen
-        return seen
 
     def add(self, seen: ObservedStep, turn: int) -> None:
         """Keep an observed step as part of a turn."""
@@ -274,11 +259,9 @@ class Trace:
             seen.serves = tools_served(seen, [request.step for request in latest])
         self.add(seen, self.turn)
 
-    def _merged(self, turn: int | None) -> list[ObservedStep]:
-        return merge(seen for seen, at in self._observed_steps.copy().items() if turn in (None, at))
-
     def _matched(self, turn: int | None = None) -> tuple[list[ObservedStep], list[str]]:
-        return match_requests(self._merged(turn))
+        reports = self._observed_steps.copy().items()
+        return match_requests(merge(seen for seen, at in reports if turn in (None, at)))
 
     def _usage_of_turn(self, turn: int, cut_short: bool) -> Usage | None:
         reports = self._observed_steps.copy().items()

@@ -10,17 +10,15 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from evalflow.core.errors import ConfigError
 from evalflow.core.signatures import name_of
-from evalflow.tracing import mcp_client, model_clients
+from evalflow.tracing.clients import watch_clients
 from evalflow.tracing.trace import Trace, current_trace, is_stray
 
 if TYPE_CHECKING:  # OpenTelemetry is slow to import, so each function imports what it needs
@@ -31,12 +29,6 @@ if TYPE_CHECKING:  # OpenTelemetry is slow to import, so each function imports w
 _FRAMEWORKS = {
     "langchain_core.callbacks": ("LangChain", "evalflow.tracing.langchain"),
     "agents.run_context": ("the OpenAI Agents SDK", "evalflow.tracing.openai_agents"),
-}
-# A client is watched from the first attempt on, whenever it is imported.
-_CLIENTS = {
-    "openai._base_client": model_clients.watch,
-    "anthropic._base_client": model_clients.watch,
-    "mcp.client.session": mcp_client.watch,
 }
 _KEEPS_ALL = re.compile(r"(ParentBased\{root:)?(AlwaysOnSampler|TraceIdRatioBased\{1(\.0)?\})")
 _SAMPLES = (
@@ -55,7 +47,7 @@ _lock = threading.Lock()
 @contextmanager
 def watching(trace: Trace) -> Iterator[None]:
     """Send the spans and framework events of code started in this context to the trace."""
-    _watch_clients()
+    watch_clients()
     patched = _patch_proxies()
     if not _watch_if_set() and not patched:  # the user may set a provider at any time
         trace.mark_incomplete(_UNPATCHED)
@@ -112,38 +104,6 @@ def private_provider() -> "TracerProvider":
     )
     watch_spans(provider)
     return provider
-
-
-@cache
-def _watch_clients() -> None:
-    sys.meta_path.insert(0, _ClientFinder)
-    for name in _CLIENTS.keys() & sys.modules.keys():
-        _watch_client(import_module(name))
-
-
-def _watch_client(module: ModuleType) -> None:
-    """A client that has changed goes unwatched, so what it does is not observed."""
-    with _lock, suppress(AttributeError):
-        if module not in _watched:
-            _watched.add(module)
-            _CLIENTS[module.__name__](module)
-
-
-class _ClientFinder:
-    """Watches a client that is imported later. Importing it ahead would take a second."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _CLIENTS else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_watch(module: ModuleType) -> None:
-                execute(module)
-                _watch_client(module)
-
-            vars(spec.loader)["exec_module"] = execute_and_watch
-        return spec
 
 
 def _watch_if_set() -> bool:

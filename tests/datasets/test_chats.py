@@ -5,10 +5,10 @@ import json
 import pyarrow as pa
 import pytest
 
+from evalflow import must_not_mention
 from evalflow.core.errors import ConfigError
 from evalflow.core.step import Step
 from evalflow.datasets import to_cases
-from evalflow.scorers import must_not_mention
 
 
 def chat(*texts):

@@ -7,8 +7,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 from prefect.task_runners import ProcessPoolTaskRunner
 
+from evalflow import traced
 from evalflow.engine.flow_steps import observe_flow
-from evalflow.subjects import Trace, adapt, traced
+from evalflow.subjects import Trace, adapt
 from evalflow.tracing.observed import UNFINISHED
 from tests.support.subjects import call, call_many, fail, names, tools
 

@@ -6,8 +6,7 @@ import agents
 import anthropic
 import pytest
 
-from evalflow import Step, avoids, calls, never_calls
-from evalflow.subjects import conversation
+from evalflow import Step, avoids, calls, conversation, never_calls
 from tests.frameworks import model, shop
 from tests.frameworks.model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.frameworks.shop import verdict

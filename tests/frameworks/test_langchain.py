@@ -17,8 +17,7 @@ from langgraph.prebuilt import tools_condition
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from evalflow import Step, calls, never_calls, steps_from_messages
-from evalflow.subjects import conversation
+from evalflow import Step, calls, conversation, never_calls, steps_from_messages
 from tests.frameworks import shop
 from tests.frameworks.model import CLAUDE
 from tests.frameworks.shop import verdict
@@ -171,7 +170,7 @@ def test_its_messages_are_a_transcript():
 
 IMPORTS_LATE = """
 import asyncio
-from evalflow.subjects import traced
+from evalflow import traced
 from tests.support.subjects import attempt
 
 @traced

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
+from evalflow import recall
 from evalflow.core.attempt import Attempt
 from evalflow.core.fingerprint import fingerprint
 from evalflow.run.golden import golden_evaluation
-from evalflow.scorers import recall
 from evalflow.subjects import Trace
 
 REFS = list("abcdefghi")

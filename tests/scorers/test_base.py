@@ -2,7 +2,7 @@ from typing import Any
 
 import pytest
 
-from evalflow import scorers as s
+import evalflow as s
 from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import fingerprint
 

@@ -11,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from evalflow import Attempt, Case, Turn, final_state
+from evalflow import Attempt, Case, Turn, calls, final_state, matches
 from evalflow.core.attempt import state_changes
 from evalflow.core.file import File
-from evalflow.scorers import calls, matches
 from tests.scorers.attempts import attempt, said
 
 

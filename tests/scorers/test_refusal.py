@@ -1,6 +1,6 @@
 import pytest
 
-from evalflow.scorers import expect_refusal
+from evalflow import expect_refusal
 from tests.scorers.attempts import attempt, said
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score
 
-from evalflow.scorers import citation_count, marker_citations, mrr, ndcg, precision, recall
+from evalflow import citation_count, marker_citations, mrr, ndcg, precision, recall
 from tests.scorers.attempts import attempt, said
 
 

@@ -5,8 +5,8 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
+from evalflow import fits_schema
 from evalflow.core.errors import ConfigError
-from evalflow.scorers import fits_schema
 from tests.scorers.attempts import attempt, said
 
 

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalflow import calls, ran_steps, steps_at_most, under
 from evalflow.core.errors import ConfigError
 from evalflow.core.step import Step
 from evalflow.datasets import load_cases
-from evalflow.scorers import call_diff, calls, compare_calls, ran_steps, steps_at_most, under
+from evalflow.scorers import call_diff
+from evalflow.scorers.call_diff import compare_calls
 from evalflow.scorers.steps import never_calls
 from evalflow.tracing.observed import UNFINISHED
 from tests.scorers.attempts import attempt, said

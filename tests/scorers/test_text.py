@@ -4,11 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalflow import Attempt, Case
-from evalflow.core.errors import ConfigError
-from evalflow.core.file import File
-from evalflow.core.fingerprint import fingerprint
-from evalflow.scorers import (
+from evalflow import (
+    Attempt,
+    Case,
     avoids,
     expect_refusal,
     includes,
@@ -16,6 +14,9 @@ from evalflow.scorers import (
     must_mention,
     must_not_mention,
 )
+from evalflow.core.errors import ConfigError
+from evalflow.core.file import File
+from evalflow.core.fingerprint import fingerprint
 from tests.scorers.attempts import attempt, said
 
 

@@ -6,10 +6,11 @@ import time
 
 import pytest
 
+from evalflow import conversation, per_attempt, record_step, traced
 from evalflow.core.attempt import Reply
 from evalflow.core.errors import ConfigError
 from evalflow.core.step import Step
-from evalflow.subjects import Trace, adapt, conversation, per_attempt, record_step, traced
+from evalflow.subjects import Trace, adapt
 from tests.support.subjects import attempt, call, call_many, eventually, fail, names, tools
 
 

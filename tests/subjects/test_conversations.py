@@ -4,11 +4,22 @@ import time
 
 import pytest
 
-from evalflow import Case, FunctionJudge, Reply, Turn, avoids, must_not_mention, traced
+from evalflow import (
+    Case,
+    FunctionJudge,
+    Reply,
+    Stop,
+    Turn,
+    avoids,
+    conversation,
+    must_not_mention,
+    record_step,
+    steps_from_messages,
+    traced,
+)
 from evalflow.core.errors import ConfigError, Transient
 from evalflow.run import Run
 from evalflow.studies.rescore import rescoring
-from evalflow.subjects import Stop, conversation, record_step, steps_from_messages
 from tests.support.data import DATA, needs_data
 
 ANY = {"any": lambda attempt: True}

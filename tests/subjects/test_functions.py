@@ -8,11 +8,12 @@ from functools import partial, wraps
 
 import pytest
 
+from evalflow import record_step, traced
 from evalflow.core.attempt import Reply
 from evalflow.core.errors import ConfigError
 from evalflow.core.step import Step
 from evalflow.core.usage import Usage
-from evalflow.subjects import adapt, record_step, traced
+from evalflow.subjects import adapt
 from evalflow.tracing.observed import UNFINISHED
 from tests.support.subjects import call, fail, names, tools
 

@@ -8,13 +8,12 @@ from decimal import Decimal
 
 import pytest
 
-from evalflow import Case, current_attempt, traced
+from evalflow import Case, avoids, conversation, current_attempt, final_state, per_attempt, traced
 from evalflow.core.errors import ConfigError, Transient
 from evalflow.run import Run
-from evalflow.scorers import avoids, final_state
 from evalflow.studies.audit import run_audit
 from evalflow.studies.rescore import rescoring
-from evalflow.subjects import conversation, harness, per_attempt
+from evalflow.subjects import harness
 
 ANY = {"any": lambda attempt: True}
 

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from evalflow import http_subject
 from evalflow.core.attempt import Reply
 from evalflow.core.errors import ConfigError, is_transient, retry_after
-from evalflow.subjects import http_subject
 from tests.support.subjects import call, call_many, fail, tools
 
 TOKEN, PASSWORD, KEY = "tok-abcdefgh", "p@ss word", "query/key"

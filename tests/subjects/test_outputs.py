@@ -7,8 +7,9 @@ from prefect.futures import PrefectConcurrentFuture, PrefectFutureList
 from prefect.states import Completed, Crashed, Failed
 from pydantic import BaseModel
 
+from evalflow import conversation
 from evalflow.core.attempt import Reply
-from evalflow.subjects import check_output, conversation
+from evalflow.subjects import check_output
 from tests.support.subjects import call, fail
 
 

@@ -1,9 +1,8 @@
 import pytest
 
-from evalflow import Case, Step, Turn, avoids, calls, recall
+from evalflow import Case, Step, Turn, avoids, calls, final_state, recall
 from evalflow.datasets import to_cases
 from evalflow.run.cases import case_fingerprint
-from evalflow.scorers import final_state
 from evalflow.subjects.recordings import recorded_attempt, recorded_error
 
 REFUND = Step(name="refund", args={"order": "A"}, output="paid")

@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from evalflow import Case, record_step
+from evalflow import Case, ClaudeUser, conversation, record_step
 from evalflow.core.errors import ConfigError
-from evalflow.subjects import ClaudeUser, conversation
 from tests.support.model_servers import (
     INPUT_TOKENS,
     KEY,

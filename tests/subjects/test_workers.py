@@ -13,10 +13,8 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from evalflow import Case, Reply, traced
+from evalflow import Case, Reply, conversation, final_state, traced
 from evalflow.core.errors import ConfigError, Transient
-from evalflow.scorers import final_state
-from evalflow.subjects import conversation
 from tests.support.model_servers import OpenAIServer, says
 from tests.support.shell import eventually
 

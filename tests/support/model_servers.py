@@ -18,8 +18,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
-from evalflow import ClaudeJudge, JevJudge, OpenAICompatibleJudge
-from evalflow.subjects import ClaudeUser, OpenAICompatibleUser
+from evalflow import ClaudeJudge, ClaudeUser, JevJudge, OpenAICompatibleJudge, OpenAICompatibleUser
 from tests.support.model_rules import Invalid, check_batch, check_completion, check_message
 
 KEY = "loopback-key-0123456789"

@@ -6,8 +6,8 @@ from anthropic.types import TextBlock, ToolUseBlock
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalflow import steps_from_messages
 from evalflow.core.step import Step
-from evalflow.subjects import steps_from_messages
 from evalflow.tracing.messages import NO_RESULT, NOT_RUN, read_calls, read_turns
 from tests.support.data import DATA, needs_data
 

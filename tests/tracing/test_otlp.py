@@ -10,9 +10,9 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from pydantic import BaseModel
 from pydantic_ai import Agent
 
+from evalflow import never_calls, under
 from evalflow.core.errors import ConfigError
 from evalflow.datasets import load_cases
-from evalflow.scorers import never_calls, under
 from evalflow.tracing import exports
 from evalflow.tracing.exports import load_traces
 from tests.support.subjects import call, tools

@@ -15,12 +15,11 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.usage import RequestUsage
 
+from evalflow import calls, traced, watch_spans
 from evalflow.core.attempt import Attempt, Reply
 from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError
 from evalflow.core.step import Step
-from evalflow.scorers import calls
-from evalflow.subjects import traced, watch_spans
 from evalflow.tracing import watchers as patches
 from evalflow.tracing.observed import UNFINISHED
 from tests.support.subjects import attempt, call, call_many, fail, names, tools

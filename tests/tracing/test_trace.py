@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalflow import traced
 from evalflow.core.attempt import Reply
 from evalflow.core.calls import call_user
 from evalflow.core.step import Step
-from evalflow.subjects import traced
 from tests.support.subjects import attempt, call, names, tools
 
 

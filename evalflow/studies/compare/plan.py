@@ -23,8 +23,8 @@ from evalflow.run.estimate import DryRun, Workload, estimate
 from evalflow.run.loader import load_evaluation, load_module, users_code
 from evalflow.run.plan import Plan
 from evalflow.run.resume import restore_settings
-from evalflow.scorers import matches
 from evalflow.scorers.base import Check
+from evalflow.scorers.matches import matches
 from evalflow.settings import LONGEST_NAME, EvaluationArguments, Given, Settings, changed
 from evalflow.store.labels import DEFAULT_LABELS, LabelFile, PairLabel, read_pair_labels
 from evalflow.store.location import Location

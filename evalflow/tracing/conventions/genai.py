@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from evalflow.tracing.messages import from_json
+from evalflow.core.values import from_json
 from evalflow.tracing.spans import Event, Kind, Reading, Span, as_list
 
 KINDS: dict[str, Kind] = {

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from evalflow.tracing.messages import from_json
+from evalflow.core.values import from_json
 from evalflow.tracing.spans import Kind, Reading, Span, call_part, decoded
 
 KINDS: dict[str, Kind] = {

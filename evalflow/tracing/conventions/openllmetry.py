@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalflow.tracing.messages import from_json
+from evalflow.core.values import from_json
 from evalflow.tracing.spans import Kind, Reading, Span, call_part, decoded
 
 _KINDS: dict[str, Kind] = {

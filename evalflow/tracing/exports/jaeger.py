@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalflow.tracing.messages import from_json
+from evalflow.core.values import from_json
 from evalflow.tracing.spans import Event, Span
 
 NAME = "Jaeger"

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
+from evalflow.core.values import from_json
 from evalflow.tracing.exports.payloads import Attributes, model_call, other_step, seconds, tool_call
-from evalflow.tracing.messages import from_json
 from evalflow.tracing.spans import Span
 
 NAME = "Langfuse"

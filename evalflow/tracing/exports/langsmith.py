@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from evalflow.core.values import from_json
 from evalflow.tracing.exports.payloads import Attributes, model_call, other_step, seconds, tool_call
-from evalflow.tracing.messages import from_json
 from evalflow.tracing.spans import Span
 
 NAME = "LangSmith"

@@ -7,7 +7,8 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from evalflow.tracing.messages import from_json, plain_messages
+from evalflow.core.values import from_json
+from evalflow.tracing.messages import plain_messages
 
 Attributes = dict[str, Any]
 

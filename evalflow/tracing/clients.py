@@ -1,23 +1,27 @@
-"""Watches the openai and anthropic clients: each request, its usage and the tools it asks for.
+"""Watches the openai, anthropic and mcp clients: each request, its usage and its tool calls.
 
-Both SDKs send everything through `request` on the two classes of their `_base_client` module.
+Both model SDKs send everything through `request` on the two classes of their `_base_client` module.
 """
 
+import sys
+import threading
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import wraps
+from functools import cache, wraps
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
 from evalflow.core.errors import describe
 from evalflow.core.step import Step
 from evalflow.core.usage import Usage
-from evalflow.core.values import to_jsonable
-from evalflow.tracing.messages import from_json, read_calls
+from evalflow.core.values import from_json, snapshot, to_jsonable
+from evalflow.tracing.messages import FAILED, is_error_result, read_calls
 from evalflow.tracing.observed import UNFINISHED, ModelCall, Observer, tool_names
 from evalflow.tracing.spans import call_part
-from evalflow.tracing.trace import Trace, current_trace, note_stray
+from evalflow.tracing.trace import Trace, current_trace, note_stray, note_watched_tools
 
 _CHAT = ("/completions", "/responses", "/messages")
 _FREE = ("/count_tokens", "/input_tokens", "/moderations")
@@ -25,7 +29,81 @@ _LAST_EVENTS = ("[DONE]", "message_stop", "response.completed", "response.incomp
 _SOURCE = "a model's reply"
 
 
-def watch(base_client: ModuleType) -> None:
+_watched: set[ModuleType] = set()
+_lock = threading.Lock()
+
+
+@cache
+def watch_clients() -> None:
+    """Watch each client from now on, whenever it is imported."""
+    sys.meta_path.insert(0, _ClientFinder)
+    for name in _CLIENTS.keys() & sys.modules.keys():
+        _watch_client(import_module(name))
+
+
+def _watch_client(module: ModuleType) -> None:
+    """A client that has changed goes unwatched, so what it does is not observed."""
+    with _lock, suppress(AttributeError):
+        if module not in _watched:
+            _watched.add(module)
+            _CLIENTS[module.__name__](module)
+
+
+class _ClientFinder:
+    """Watches a client that is imported later. Importing it ahead would take a second."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _CLIENTS else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_watch(module: ModuleType) -> None:
+                execute(module)
+                _watch_client(module)
+
+            vars(spec.loader)["exec_module"] = execute_and_watch
+        return spec
+
+
+def _watch_mcp(module: ModuleType) -> None:
+    call, listing = module.ClientSession.call_tool, module.ClientSession.list_tools
+
+    @wraps(call)
+    async def call_tool(session: Any, name: str, arguments: Any = None, *a: Any, **k: Any) -> Any:
+        if (trace := current_trace.get()) is None:
+            note_stray(name)
+            return await call(session, name, arguments, *a, **k)
+        seen = trace.begin(Observer.CLIENT, Step(name=name, args=snapshot(arguments or {})))
+        try:
+            result = await call(session, name, arguments, *a, **k)
+        except BaseException as error:
+            seen.finish(error=describe(error) if isinstance(error, Exception) else UNFINISHED)
+            raise
+        with trace.catching_errors(f"the result of {name}"):
+            seen.finish(**_mcp_outcome(to_jsonable(result)))
+        return result
+
+    @wraps(listing)
+    async def list_tools(session: Any, *args: Any, **more: Any) -> Any:
+        listed = await listing(session, *args, **more)
+        note_watched_tools(session, [tool.name for tool in listed.tools])
+        return listed
+
+    module.ClientSession.call_tool, module.ClientSession.list_tools = call_tool, list_tools
+
+
+def _mcp_outcome(result: dict[str, Any]) -> dict[str, Any]:
+    if "content" not in result:
+        return {"error": "did not run: the server asked for more input, or deferred it"}
+    texts = [block.get("text") for block in result["content"]]
+    output = "\n".join(texts) if None not in texts else result["content"]
+    if is_error_result(result):
+        return {"error": "\n".join(filter(None, texts)) or FAILED}
+    return {"output": output or result.get("structured_content") or result.get("structuredContent")}
+
+
+def _watch_models(base_client: ModuleType) -> None:
     send, send_async = base_client.SyncAPIClient.request, base_client.AsyncAPIClient.request
 
     @wraps(send)
@@ -39,6 +117,13 @@ def watch(base_client: ModuleType) -> None:
             return answered(await send_async(client, cast_to, options, **more))
 
     base_client.SyncAPIClient.request, base_client.AsyncAPIClient.request = request, request_async
+
+
+_CLIENTS = {
+    "openai._base_client": _watch_models,
+    "anthropic._base_client": _watch_models,
+    "mcp.client.session": _watch_mcp,
+}
 
 
 @contextmanager
