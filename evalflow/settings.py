@@ -7,7 +7,7 @@ A setting is a field below: its type, its default and its docstring, which is al
 - `Offer` makes it a flag, and says where else it is offered and whether a resume restores it.
 
 The flags, a deployment's parameters, the commands in a report, the copy in run.json and
-docs/settings.md are made from these. To add a setting, add a field, and read it from
+docs/reference/settings.md are made from these. To add a setting, add a field, and read it from
 `plan.settings`. A check that needs the cases or the scorers belongs where the plan is built.
 """
 

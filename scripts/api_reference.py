@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the docstrings of evalflow's public names, and docs/settings.md.
+"""Writes api.md, from the docstrings of the public names, and settings.md, in docs/reference.
 
 With --check it writes nothing, and fails if a page is out of date. Either way it fails if a
 function, class or method has no docstring, or if a docstring does not explain an argument.
@@ -16,7 +16,7 @@ import evalflow
 from evalflow.settings import SETTINGS, EvaluationArguments, RunArguments, Setting
 
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs" / "api.md"
+PAGE = ROOT / "docs" / "reference" / "api.md"
 INTRODUCTION = """\
 # API reference
 
@@ -226,7 +226,7 @@ def main() -> int:
         if "--check" not in sys.argv:
             page.write_text(content, encoding="utf-8")
         elif page.read_text(encoding="utf-8") != content:
-            found.append(f"docs/{page.name} is out of date. Run `make docs`.")
+            found.append(f"{page.relative_to(ROOT)} is out of date. Run `make docs`.")
     print(*found, sep="\n", end="\n" * bool(found), file=sys.stderr)
     return int(bool(found))
 

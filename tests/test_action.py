@@ -289,7 +289,7 @@ def test_strict_can_be_turned_off(job):
 def test_the_comment_step_survives_a_read_only_token(job):
     yaml = YAML(typ="safe")
     step = yaml.load(FOLDER / "example.yml")["jobs"]["evaluate"]["steps"][-1]
-    manual = (FOLDER.parent / "docs/ci.md").read_text()
+    manual = (FOLDER.parent / "docs/guide/ci.md").read_text()
     assert [step] in map(yaml.load, re.findall(r"```yaml\n(.*?)```", manual, re.S))
     job.context = {"github.event.pull_request.number": "7", "steps.eval.outputs.reports": "out"}
     job.stand_in("gh", f"{RECORDER}exit 1\n")

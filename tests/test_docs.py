@@ -10,34 +10,96 @@ import pytest
 
 import evalflow
 from evalflow.cli import main
+from evalflow.run import Run
 from tests.support.data import ROOT
-from tests.support.manual import BLOCK, pages
+from tests.support.manual import BLOCK, name_of, pages
 
 PAGES = pages(ROOT)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```py" in p.read_text()], ids=lambda p: p.name
+GUIDE = [page for page in PAGES if page.parent.name == "guide"]
+STEP = re.compile(
+    rf"(?P<output><!-- output -->\n)?{BLOCK.pattern}|^In `(\S+)`, change `(.+?)` to `(.+?)`",
+    BLOCK.flags,
 )
-def test_examples_run(page, tmp_path, monkeypatch):
-    """A `python` block runs, a `py` block is a fragment, and any may be marked as a file."""
+COMMAND = re.compile(r"^evalflow (.+?) +# exits (\d)", re.M)
+
+
+def run_command(command, folder):
+    """Its exit code. As in a process of its own, the user's modules are imported anew."""
+    before = set(sys.modules)
+    code = main(shlex.split(command))
+    for name in set(sys.modules) - before:
+        if str(vars(sys.modules[name]).get("__file__")).startswith(str(folder)):
+            del sys.modules[name]
+    return code
+
+
+@pytest.fixture
+def engine(page, prefect_server, runner, monkeypatch):
+    """The pages that rest on history run on Prefect. The others need not pay for its tasks."""
+
+    def call_flow(flow_run):
+        execute = runner.execute if isinstance(flow_run.run, Run) else runner.execute_study
+        return execute(flow_run.run)
+
+    if page.stem not in ("tutorial", "gate"):
+        monkeypatch.setattr("evalflow.engine.flow.call_flow", call_flow)
+
+
+@pytest.mark.parametrize("page", GUIDE, ids=name_of)
+def test_following_the_guide_gives_what_it_says(page, engine, tmp_path, monkeypatch, capfd):
+    """Does what a reader would, in order.
+
+    It saves each block that is marked as a file, runs each `python` block and each command that
+    states its exit code, and makes each edit. The lines of a block that is marked as output have
+    to be in what the last command printed. A `py` block is a file or a fragment.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    module = ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
-    for number, (file, language, code) in enumerate(BLOCK.findall(page.read_text())):
-        path = tmp_path / (file or f"block_{number}.py")
-        path.parent.mkdir(parents=True, exist_ok=True)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
+    text = page.read_text().replace('name="shop"', f'name="{uuid4().hex}"')  # a shared server
+    assert "\nassert " in text or COMMAND.search(text)
+    printed = ""
+    for number, step in enumerate(STEP.findall(text)):
+        is_output, file, language, code, edited, old, new = step
+        path = tmp_path / (edited or file or f"_block_{number}.py")
+        if edited:
+            assert old in path.read_text()
+            code = path.read_text().replace(old, new)
+        path.parent.mkdir(exist_ok=True)
         path.write_text(code)
+        if language == "python":
+            exec(compile(code, path, "exec"), vars(module))
+        elif is_output:
+            assert [line for line in code.splitlines() if line not in printed] == [], printed
+        for command, exit_code in COMMAND.findall(code):
+            capfd.readouterr()
+            ended = run_command(command, tmp_path)
+            printed = "".join(capfd.readouterr())
+            assert ended == int(exit_code), f"{command}\n{printed}"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "api"], ids=name_of)
+def test_fragments_compile(page):
+    for _, language, code in BLOCK.findall(page.read_text()):
         if language in ("python", "py"):
-            compiled = compile(code, path, "exec")
-            if language == "python":
-                exec(compiled, vars(module))
+            compile(code, page, "exec")
+
+
+def test_every_flag_in_the_manual_exists(capfd):
+    manual = "\n".join(page.read_text() for page in PAGES)
+    typed = re.findall(r"^```sh\n.*?^```$|`evalflow [^`]+`", manual, re.S | re.M)
+    flags = {}
+    for command, rest in re.findall(r"^`?evalflow (\w+)([^#\n]*)", "\n".join(typed), re.M):
+        flags.setdefault(command, set()).update(re.findall(r"--[\w-]+", rest))
+    for command, used in flags.items():
+        assert main([command, "--help"]) == 0, command
+        assert used <= set(re.findall(r"--[\w-]+", capfd.readouterr().out)), command
 
 
 def test_the_readme_shows_what_its_example_prints(shell):
-    (file, _, code), (_, _, session), *_ = BLOCK.findall(PAGES[0].read_text())
+    blocks = {block[1]: block for block in BLOCK.findall(PAGES[0].read_text())}
+    (file, _, code), (_, _, session) = blocks["python"], blocks["text"]
     shell.write(file, code)
     command, verdict, *shown = session.splitlines()
     printed = shell.run(*command.split()[1:]).stdout.splitlines()
@@ -45,36 +107,12 @@ def test_the_readme_shows_what_its_example_prints(shell):
     assert [line[:6] for line in shown if line not in printed] == ["Report"]
 
 
-def test_the_tutorials_commands_exit_as_it_says(prefect_server, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    text = (ROOT / "docs/tutorial.md").read_text().partition("Run it every night")[0]
-    text = text.replace('name="shop"', f'name="{uuid4().hex}"')  # the server is shared
-    for file, _, code in BLOCK.findall(text):
-        if file:
-            (tmp_path / file).write_text(code)
-    agent, codes, printed = tmp_path / "agent.py", [], ""
-    steps = re.findall(r"^evalflow (.+)$|^In `agent.py`, change `(.+?)` to `(.+?)`", text, re.M)
-    for command, old, new in steps:
-        if old:
-            agent.write_text(agent.read_text().replace(old, new))
-            continue
-        codes.append(main(shlex.split(command, comments=True)))
-        for module in "agent", "shop":  # each command is meant to have a process of its own
-            sys.modules.pop(module, None)
-        said, printed = re.search(r"# exits (\d)", command), printed + capfd.readouterr().out
-        assert codes[-1] == (int(said[1]) if said else 0), command
-    assert codes == [3, 0, 0, 0, 1, 0, 0, 0, 0, 0]
-    assert "Fixed 1 of 2 failures" in printed
-
-
 def anchors(page):
     headings = re.findall(r"^#+ (.+)$", page.read_text(), re.M)
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):

@@ -1,6 +1,6 @@
 """`max_fall` and `max_rise`: whether a metric's change is over its limit, and is more than noise.
 
-docs/metrics.md explains the method.
+docs/reference/methods.md explains the method.
 """
 
 import math

@@ -1,6 +1,6 @@
 """The rule behind `confirm`, which tells a real change from a subject's ordinary variation.
 
-docs/confirm.md explains the method.
+docs/reference/methods.md explains the method.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

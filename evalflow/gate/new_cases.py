@@ -1,7 +1,7 @@
 """The rule for cases that the baseline lacks, such as the day's traffic.
 
-They cannot drop, so their pass rate is tested against that of earlier runs. docs/gate.md explains
-the method.
+They cannot drop, so their pass rate is tested against that of earlier runs.
+docs/reference/methods.md explains the method.
 """
 
 from bisect import bisect_left

@@ -1,6 +1,6 @@
 """How much green runs of an unchanged subject differ, as when a provider has a slow night.
 
-docs/groups.md explains the method.
+docs/reference/methods.md explains the method.
 """
 
 from collections.abc import Iterator, Sequence

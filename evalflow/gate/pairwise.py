@@ -1,4 +1,6 @@
-"""Which of several subjects beat which, on the same cases. docs/variants.md has the method.
+"""Which of several subjects beat which, on the same cases.
+
+docs/reference/methods.md has the method.
 
 Pass rates, scores and preferences get one test: of the paired differences, summed by group.
 """

@@ -1,7 +1,7 @@
 """What may be done with a run: is it complete, and may it be saved, approved, resumed or green?
 
 Every such rule is here, as a pure function. A `why_not_…` function returns the reason for a
-refusal, or `None` if the action is allowed. docs/gate.md gives the same rules for users.
+refusal, or `None` if the action is allowed. docs/reference/gate.md gives the same rules for users.
 """
 
 from collections.abc import Iterable, Sequence

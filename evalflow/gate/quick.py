@@ -1,4 +1,7 @@
-"""`--quick`: a verdict on the pass rate from some of the cases. docs/quick.md has the method."""
+"""`--quick`: a verdict on the pass rate from some of the cases.
+
+docs/reference/methods.md has the method.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence

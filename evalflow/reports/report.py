@@ -86,7 +86,7 @@ class Report(RunRecord):
     def rows(self) -> list[dict[str, Any]]:
         """One flat dict for each case, attempt and scorer.
 
-        [Reports](reports.md#in-a-notebook) lists the columns.
+        [Reports](reports.md#rows) lists the columns.
 
         Example:
             `[row["explanation"] for row in report.rows() if row["status"] == "fail"]`

@@ -3,4 +3,4 @@ from tests.support.data import ROOT
 
 
 def test_the_manual_shows_the_measured_rates():
-    assert "\n".join(table()) in (ROOT / "docs" / "scorers.md").read_text()
+    assert "\n".join(table()) in (ROOT / "docs/reference/benchmarks.md").read_text()

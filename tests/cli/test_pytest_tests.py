@@ -135,8 +135,10 @@ def test_xdist_workers_share_one_run(project):
 
 
 def test_the_manuals_examples_pass_and_a_mistake_is_an_error(project):
-    for file, _, code in BLOCK.findall((ROOT / "docs" / "pytest.md").read_text()):
-        project.write(file or "commands", code)
+    for page in ROOT.glob("docs/*/ci.md"):
+        for file, _, code in BLOCK.findall(page.read_text()):
+            if file.startswith("test_"):
+                project.write(file, code)
     project.write("test_it.py", SUITE.replace('{"loose": 1}', '{"lose": 1}'))
     assert project.pytest()[1] == []
     assert re.search(r"= 5 passed, 6 errors in", project.printed), project.printed

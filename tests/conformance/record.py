@@ -3,7 +3,7 @@
     python -m tests.conformance.record FOLDER [SETUP ...]
 
 The libraries are installed with `uv` and `npm` into environments in FOLDER, unless they are there
-already. It prints the table for docs/frameworks.md.
+already. It prints the table for docs/reference/frameworks.md.
 """
 
 import gzip

@@ -148,7 +148,7 @@ def test_a_client_that_is_imported_during_the_attempt_is_watched():
 
 
 def test_the_manuals_agent_with_an_mcp_server_is_caught(shell):
-    page = (ROOT / "docs/frameworks.md").read_text()
+    page = (ROOT / "docs/reference/frameworks.md").read_text()
     for file, _, code in BLOCK.findall(page[page.index("\n## MCP\n") :]):
         if file:
             shell.write(file, code)

@@ -54,7 +54,7 @@ def test_bans_read_all_that_was_told_and_no_reasoning(name):
 
 
 def test_the_manuals_table_is_what_the_recordings_show():
-    assert f"\n\n{table()}\n\n" in (ROOT / "docs/frameworks.md").read_text()
+    assert f"\n\n{table()}\n\n" in (ROOT / "docs/reference/frameworks.md").read_text()
 
 
 @each_setup

@@ -1,4 +1,4 @@
-"""The examples in docs/frameworks.md, as whole evaluations."""
+"""The examples in docs/reference/frameworks.md, as whole evaluations."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.data import ROOT
 
-PAGE = (ROOT / "docs/frameworks.md").read_text().partition("\n## MCP\n")[0]
+PAGE = (ROOT / "docs/reference/frameworks.md").read_text().partition("\n## MCP\n")[0]
 SHARED, *EXAMPLES = re.findall(r"^```py(?:thon)?\n(.*?)^```$", PAGE, re.S | re.M)
 
 

@@ -6,7 +6,12 @@ BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n+)?^```(\w*)\n(.*?)^```$", re.S | 
 
 
 def pages(checkout):
-    return [checkout / "README.md", *sorted(checkout.glob("docs/*.md"))]
+    return [checkout / "README.md", *sorted(checkout.glob("docs/**/*.md"))]
+
+
+def name_of(page):
+    """The guide and the reference have pages of the same name."""
+    return f"reference-{page.stem}" if page.parent.name == "reference" else page.stem
 
 
 def examples(checkout):
@@ -16,5 +21,5 @@ def examples(checkout):
         blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
         if program := "\n\n".join(code for _, language, code in blocks if language == "python"):
             files = {file: code for file, _, code in blocks if file and code != program}
-            found[page.stem] = files | {"example.py": program}
+            found[name_of(page)] = files | {"example.py": program}
     return found

@@ -1,7 +1,7 @@
 """A pair's win rate, corrected by a person's labels on a random sample of its cases.
 
 It is prediction-powered inference: the judge's lead on all cases, plus the amount by which the
-labels differ from the judge on the sample. docs/preferences.md has the method.
+labels differ from the judge on the sample. docs/reference/methods.md has the method.
 """
 
 import math
