@@ -62,8 +62,8 @@ def in_sentences(
 def false_alarms(chance: float, *, is_grouped: bool) -> str:
     return (
         f"The tests share a {chance:.0%} chance of a false alarm, if "
-        f"{'groups' if is_grouped else 'cases'} are independent and, until there are "
-        f"{FEWEST_NIGHTS} green runs, nights are alike."
+        f"{'groups' if is_grouped else 'cases'} are independent and nights differ little "
+        f"(before {FEWEST_NIGHTS} green runs, not at all)."
     )
 
 
