@@ -103,10 +103,11 @@ _NUMBER = re.compile(
     re.X | re.I,
 )
 _LAST_NUMBER = re.compile(rf"(?P<currency>[$€£¥₹] ?[\d.,]*)?(?:\d|\b(?:{_ONES}|{_TENS}))\Z", re.I)
-# What multiplies the number before it. A small m is more often metres or minutes than millions.
+# What makes another amount of the number before it, as in 3k, 3 x 10^6 and 3 1/2. A small m is more
+# often metres or minutes than millions.
 _MULTIPLIER = re.compile(
     r"(?:[kKMB]|[mb]n|[ -]?(?i:hundred|thousand|[mb]illion|trillion|lakh|crore))(?![A-Za-z])"
-    r"|[万萬亿億]"
+    r"|[万萬亿億]| ?[x×] ?10\^| \d/\d\d?(?![\d/])"
 )
 _MULTIPLIER_OF_MONEY = re.compile(r"(?:mm?|b| [mb]n)(?![a-z])", re.I)
 

@@ -434,7 +434,10 @@ def _text(content: Any) -> Any:
 
 
 def _first(part: _Part, keys: Iterable[str]) -> Any:
-    return next((part[key] for key in keys if part.get(key) is not None), None)
+    for key in keys:
+        if (value := part.get(key)) is not None:
+            return value
+    return None
 
 
 def _as_list(value: Any) -> list[Any]:

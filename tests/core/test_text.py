@@ -80,6 +80,8 @@ from evalflow.core.text import (
         ("3", "a 3-billion gap"),
         ("two", "two million"),
         ("3", "3万"),
+        ("3", "3½ cups"),
+        ("3", "3 × 10^8"),
     ],
 )
 def test_a_number_is_not_found_inside_another(phrase, text):
