@@ -10,7 +10,7 @@ from evalflow.cli import main_for
 from evalflow.core.calls import call_user, user_loop
 from evalflow.engine import Run, execute, turn_off_telemetry
 from evalflow.engine.lookup import plan_run
-from evalflow.reports import EvalFailure, Report, print_summary, progress_bar
+from evalflow.reports import EvalFailure, Report, progress_bar
 from evalflow.run.loader import check_not_loading
 from evalflow.settings import EvaluationArguments, Given, RunArguments, keywords
 
@@ -143,7 +143,7 @@ def _execute(run: Run, quiet: bool) -> Report:
 def _conclude(run: Run, report: Report, quiet: bool, check: bool) -> Report:
     __tracebackhide__ = True
     if not quiet:
-        print_summary(report)
+        report.show()
     if run.interruption.signal is not None:
         raise run.interruption.signal
     if check and not report.passed:

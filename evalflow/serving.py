@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,6 @@ from evalflow.run.loader import check_not_loading, load_evaluation
 from evalflow.settings import LAST_GREEN, OFFERS, Given, keywords, plain
 from evalflow.studies.suite.members import is_suite, suite_name
 from evalflow.studies.suite.plan import plan_suite
-from evalflow.studies.suite.report import print_suite
 from evalflow.studies.suite.runs import SuiteRuns
 
 if TYPE_CHECKING:
@@ -85,7 +83,8 @@ def serve(
         deployments[full_name] = made
     if alert is not None:
         longest_gap = max(later - earlier for earlier, later in pairwise(dates))
-        alerts.save_alerts(list(deployments), alert, alert_after or longest_gap + _GRACE)
+        silence = longest_gap + _GRACE if alert_after is None else alert_after
+        alerts.save_alerts(list(deployments), alert, silence)
     said = (
         f"Serving {', '.join(deployments)} at {cron!r}{'' if alert is None else ', with alerts'}."
     )
@@ -100,8 +99,8 @@ def flow_of(targets: Sequence[str]) -> "EvalFlow":
 
     if not is_suite(targets):
         return make_flow(load_evaluation(targets[0]))
-    plan, name = partial(plan_suite, targets), f"{suite_name(targets)} {SuiteRuns.kind}"
-    return make_study_flow(name, lambda given: SuiteRuns(plan(given)), print_suite)
+    name = f"{suite_name(targets)} {SuiteRuns.kind}"
+    return make_study_flow(name, lambda given: SuiteRuns(plan_suite(targets, given)))
 
 
 def _parameters(settings: Given) -> Given:

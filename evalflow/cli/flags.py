@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TextIO, Union
 from cyclopts import Group, Parameter
 
 from evalflow.core.errors import ConfigError
+from evalflow.reports import Report
 from evalflow.run.study import StudyResult
 from evalflow.settings import OFFERS, SETTINGS, Given, Setting, declare_keywords
 
@@ -51,7 +52,7 @@ class Printing:
     def output(self) -> Format:
         return "json" if self.json else self.format
 
-    def show(self, result: StudyResult, out: TextIO) -> None:
+    def show(self, result: Report | StudyResult, out: TextIO) -> None:
         if self.output != "text":
             print(result.to_json() if self.output == "json" else result.markdown(), file=out)
         elif not self.quiet:

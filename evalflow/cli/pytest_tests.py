@@ -38,24 +38,24 @@ def make_tests(
     for argument, fixture in fixtures.items():
         if not isinstance(fixture, str | None):
             raise ConfigError(f"tests({argument}=) takes the name of a fixture, as text.")
-    suite = _Suite(evaluation, {key: name for key, name in fixtures.items() if name}, execute)
+    shared = _SharedRun(evaluation, {key: name for key, name in fixtures.items() if name}, execute)
 
     class Tests:
         __test__ = True  # so that pytest collects it under any name
 
         def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
             if _PARAMETER in metafunc.fixturenames:
-                cases = [pytest.param(at, id=id) for at, id in enumerate(suite.ids())]
+                cases = [pytest.param(at, id=id) for at, id in enumerate(shared.ids())]
                 metafunc.parametrize(_PARAMETER, cases, indirect=True)
 
         # pytest shows what a fixture raises as an error, and what a test raises as a failure.
         @pytest.fixture
         def evalflow_case(self, request: pytest.FixtureRequest) -> tuple[str | None, bool]:
-            return suite.outcome(request).of_case(request.param)
+            return shared.outcome(request).of_case(request.param)
 
         @pytest.fixture
         def evalflow_report(self, request: pytest.FixtureRequest) -> Report:
-            report = suite.outcome(request).report
+            report = shared.outcome(request).report
             if report.exit_code == 3:
                 pytest.fail(str(EvalFailure(report)), pytrace=False)
             return report
@@ -138,7 +138,7 @@ class _Outcome(Record):
 
 
 @dataclass
-class _Suite:
+class _SharedRun:
     evaluation: EvaluationArguments
     fixtures: Mapping[str, str]
     execute: Callable[[Run], Report]

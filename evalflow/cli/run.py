@@ -13,7 +13,7 @@ from evalflow.core.errors import ConfigError
 from evalflow.core.origin import program
 from evalflow.engine import Run, check_server, execute, execute_study
 from evalflow.engine.lookup import find_last_green, plan_run
-from evalflow.reports import Report, print_summary, progress_bar
+from evalflow.reports import progress_bar
 from evalflow.reports.text import visible
 from evalflow.run import Plan
 from evalflow.run.estimate import DryRun, dry_run
@@ -24,7 +24,6 @@ from evalflow.settings import OFFERS, EvaluationArguments, Given
 from evalflow.store.not_started import noting_failure, source_of
 from evalflow.studies.suite.members import is_suite
 from evalflow.studies.suite.plan import SuitePlan, dry_run_suite, plan_suite
-from evalflow.studies.suite.report import print_suite
 from evalflow.studies.suite.runs import SuiteRuns
 
 
@@ -84,21 +83,13 @@ def script_command(evaluation: EvaluationArguments) -> tuple[str, Command]:
     return " ".join(["python", *words]), command
 
 
-def print_report(report: Report, format: Format, out: TextIO) -> None:
-    if format == "text":
-        print_summary(report, out)
-    else:
-        print(report.to_json() if format == "json" else report.markdown(), file=out)
-
-
 def carry_out(plan: Plan, flags: Printing, out: TextIO) -> int:
     if flags.dry_run:
         return print_dry_run(dry_run(plan, find_last_green), flags.output, out)
     run = Run(plan)
-    with nullcontext() if flags.quiet else progress_bar() as run.progress.listener:
+    with progress_bar(flags.quiet) as run.progress.listener:
         report = execute(run)
-    if flags.output != "text" or not flags.quiet:
-        print_report(report, flags.output, out)
+    flags.show(report, out)
     return finish([run], report.exit_code, out)
 
 
@@ -113,13 +104,10 @@ def _run_one(
 def _run_suite(plan: SuitePlan, flags: Printing, out: TextIO) -> int:
     if flags.dry_run:
         return print_dry_run(dry_run_suite(plan), flags.output, out)
-    with nullcontext() if flags.quiet else progress_bar() as listener:
+    with progress_bar(flags.quiet) as listener:
         suite = SuiteRuns(plan, listener)
         report = execute_study(suite) if plan.plans else suite.conclude()
-    if flags.output != "text":
-        print(report.to_json() if flags.output == "json" else report.markdown(), file=out)
-    elif not flags.quiet:
-        print_suite(report, out)
+    flags.show(report, out)
     return finish(suite.members, report.exit_code, out)
 
 

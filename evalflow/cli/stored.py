@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from pydantic_core import to_json
 
-from evalflow.cli.flags import AsJson, Format, NoOpen, Out, ResultsDir, SomeRun, Whose
-from evalflow.cli.run import print_report
+from evalflow.cli.flags import AsJson, Format, NoOpen, Out, Printing, ResultsDir, SomeRun, Whose
 from evalflow.core.errors import ConfigError, choices
 from evalflow.core.names import side_branch
 from evalflow.core.values import count
@@ -112,7 +111,7 @@ def show(
     report = load_run(run, name=name, results_dir=results_dir)
     format = "json" if json else format
     if case is None:
-        print_report(report, format, out)
+        Printing(format=format).show(report, out)
     elif format == "json":
         cases = {each.name: each for each in report.cases}
         if case not in cases:

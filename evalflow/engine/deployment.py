@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from types import FunctionType
-from typing import Annotated, Any, TypeVar, Union, cast
+from typing import Annotated, Any, Union, cast
 
 from prefect import Flow, State, serve
 from prefect.deployments.runner import RunnerDeployment
@@ -35,10 +35,10 @@ from evalflow.engine.server.connection import (
     quiet_prefect,
 )
 from evalflow.engine.study import StudyFlowRun
-from evalflow.reports import EvalFailure, print_summary
+from evalflow.reports import EvalFailure
 from evalflow.run.loader import check_not_loading
 from evalflow.run.state import Run
-from evalflow.run.study import Result, Study
+from evalflow.run.study import Study
 from evalflow.settings import (
     OFFERS,
     SETTINGS,
@@ -49,7 +49,7 @@ from evalflow.settings import (
 )
 from evalflow.store.not_started import noting_failure
 
-T = TypeVar("T")
+_Start = Callable[[Given], WaitedFlowRun[Any]]
 
 
 class EvalFlow(Flow[..., Any]):
@@ -125,25 +125,21 @@ def make_flow(evaluation: EvaluationArguments) -> EvalFlow:
         with noting_failure(str(evaluation.name), given, evaluation):
             return EvalFlowRun(Run(plan_run(evaluation, given)))
 
-    flow = _deployable(str(evaluation.name), start, print_summary)
+    flow = _deployable(str(evaluation.name), start)
     flow.evaluation = evaluation
     return flow
 
 
-def make_study_flow(
-    name: str, plan: Callable[[Given], Study[Result]], show: Callable[[Result], None]
-) -> EvalFlow:
-    return _deployable(name, lambda given: StudyFlowRun(plan(given)), show)
+def make_study_flow(name: str, plan: Callable[[Given], Study[Any]]) -> EvalFlow:
+    return _deployable(name, lambda given: StudyFlowRun(plan(given)))
 
 
-def _deployable(
-    name: str, start: Callable[[Given], WaitedFlowRun[T]], show: Callable[[T], None]
-) -> EvalFlow:
+def _deployable(name: str, start: _Start) -> EvalFlow:
     """A flow whose parameters are the settings of a run."""
 
     def evaluate(**parameters: Any) -> State[Any]:
         typed = {name: _typed(value) for name, value in parameters.items()}
-        return _evaluate(start, {name: v for name, v in typed.items() if v is not None}, show)
+        return _evaluate(start, {name: v for name, v in typed.items() if v is not None})
 
     offered = [_parameter(SETTINGS[name]) for name, offer in OFFERS.items() if offer.deployment]
     declare_keywords(evaluate, offered)
@@ -180,9 +176,7 @@ def _worth_logging(record: logging.LogRecord) -> bool:
     return not (at_exit and isinstance(error, EvalFailure | ConfigError | CancelledRun))
 
 
-def _evaluate(
-    start: Callable[[Given], WaitedFlowRun[T]], given: Given, show: Callable[[T], None]
-) -> State[Any]:
+def _evaluate(start: _Start, given: Given) -> State[Any]:
     logging.getLogger("prefect.flow_runs").addFilter(_worth_logging)
     try:
         flow_run = start(given)
@@ -191,7 +185,7 @@ def _evaluate(
         report = flow_run.outcome.result()
     except ConfigError as error:
         return Failed(message=storable(Redactor()(str(error))), data=error)
-    show(report)
+    report.show()
     # Prefect knows whether SIGTERM meant a cancel or a crash, but takes any Ctrl-C for a crash.
     sign = flow_run.run.interruption.signal
     if sign is not None and not (isinstance(sign, KeyboardInterrupt) and own_deployment.id):

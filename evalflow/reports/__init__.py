@@ -8,7 +8,7 @@ from evalflow.reports.case import print_case
 from evalflow.reports.causes import print_why
 from evalflow.reports.diff import print_diff
 from evalflow.reports.history import print_history
-from evalflow.reports.report import EvalFailure, Report, print_summary
+from evalflow.reports.report import EvalFailure, Report
 from evalflow.reports.terminal import progress_bar
 
 __all__ = [
@@ -17,7 +17,6 @@ __all__ = [
     "print_case",
     "print_diff",
     "print_history",
-    "print_summary",
     "print_why",
     "progress_bar",
 ]

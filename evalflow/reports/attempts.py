@@ -13,7 +13,7 @@ from evalflow.core.score import Claim, Score
 from evalflow.core.step import Step
 from evalflow.core.values import as_text, count, from_json, preview
 from evalflow.reports.differences import Line, Piece, changed_lines, contrast, edited_texts
-from evalflow.reports.text import call, decimal, label, line, listing
+from evalflow.reports.text import call, decimal, label, line, listing, spending
 from evalflow.scorers.call_diff import compare_calls
 from evalflow.scorers.matches import Path, differences
 
@@ -99,6 +99,25 @@ def provenance(score: Score) -> list[str]:
         score.retries and f"retries {score.retries}",
     ]
     return [part for part in parts if isinstance(part, str) and part]
+
+
+def figure(score: Score) -> str:
+    """What the scorer measured, or else the score's value."""
+    return decimal(score.value) if score.measure is None else f"{score.measure:.4g}"
+
+
+def spent(attempt: AttemptResult) -> list[str]:
+    parts = [
+        attempt.usage and spending(attempt.usage),
+        attempt.user_usage and f"simulated user: {spending(attempt.user_usage)}",
+        attempt.retries and f"retries {attempt.retries}",
+    ]
+    return [part for part in parts if isinstance(part, str)]
+
+
+def has_steps_outside_turns(attempt: AttemptResult) -> bool:
+    """Whether its conversation, if it has one, leaves some of its steps unshown."""
+    return len(attempt.steps or ()) > sum(len(turn.steps or ()) for turn in attempt.turns or ())
 
 
 class MarkedStep(NamedTuple):

@@ -1,4 +1,7 @@
-"""One case in full, for `evalflow show RUN CASE`. Its HTML twin is templates/card.html."""
+"""Draws one case for `evalflow show RUN CASE`, as templates/card.html does for a browser.
+
+What either has to work out about the case is in attempts.py.
+"""
 
 from collections.abc import Mapping
 from typing import TextIO
@@ -11,11 +14,14 @@ from evalflow.core.values import as_text, shorten
 from evalflow.reports.attempts import (
     MarkedStep,
     ending,
+    figure,
+    has_steps_outside_turns,
     marked_steps,
     messages,
     passed_last_time,
     provenance,
     retrieval,
+    spent,
     wrong_rows,
     wrong_texts,
 )
@@ -23,7 +29,6 @@ from evalflow.reports.document import Fact, bold, command, soft, toned
 from evalflow.reports.terminal import Screen
 from evalflow.reports.text import (
     call,
-    decimal,
     duration,
     label,
     line,
@@ -31,7 +36,6 @@ from evalflow.reports.text import (
     moment,
     percent,
     pretty,
-    spending,
 )
 from evalflow.reports.view import ReportView
 
@@ -111,8 +115,9 @@ def _output_and_steps(screen: Screen, attempt: AttemptResult) -> None:
         _block(screen, "Output", attempt.output)
     if attempt.streamed:
         _block(screen, "Streamed", attempt.streamed)
-    in_turns = sum(len(turn.steps or ()) for turn in attempt.turns or ())
-    if attempt.steps is not None and not (attempt.turns and in_turns >= len(attempt.steps)):
+    if attempt.why_no_turns:
+        screen.say(toned("warn", attempt.why_no_turns))
+    if has_steps_outside_turns(attempt) or (attempt.steps == [] and not attempt.turns):
         screen.heading("Steps" if attempt.steps else "No steps")
         _steps(screen, marked_steps(attempt), indent=2)
 
@@ -157,15 +162,9 @@ def _attempt(screen: Screen, case: CaseResult, attempt: AttemptResult) -> None:
         screen.say(soft(f"{number}. "), text, indent=2, hang=3)
     _refs(screen, case, attempt)
     _scores(screen, attempt.scores)
-    taken = [
-        attempt.seconds is not None and f"Took {duration(attempt.seconds)}",
-        attempt.retries and f"retries {attempt.retries}",
-        attempt.usage and spending(attempt.usage),
-        attempt.user_usage and f"simulated user: {spending(attempt.user_usage)}",
-    ]
-    if any(taken):
-        screen.gap()
-        screen.say(soft(", ".join(part for part in taken if isinstance(part, str))))
+    took = [] if attempt.seconds is None else [f"Took {duration(attempt.seconds)}"]
+    screen.gap()
+    screen.say(soft(", ".join([*took, *spent(attempt)])))
 
 
 def _scores(screen: Screen, scores: Mapping[str, Score]) -> None:
@@ -177,7 +176,7 @@ def _scores(screen: Screen, scores: Mapping[str, Score]) -> None:
 
 def _score(screen: Screen, title: str, score: Score) -> None:
     status = toned(score.status, f"{score.status:<7}")
-    screen.say(status, bold(title), soft(f"  {decimal(score.value)}"), indent=2)
+    screen.say(status, bold(title), soft(f"  {figure(score)}"), indent=2)
     if score.explanation:
         screen.say(score.explanation, indent=9)
     if sources := provenance(score):

@@ -16,7 +16,6 @@ from evalflow.reports.document import (
     Span,
     Text,
     bold,
-    case_link,
     command,
     name,
     names,
@@ -33,12 +32,10 @@ _MOST_NAMES = 50
 
 
 def causes_section(
-    view: ReportView, form: Form, case: Callable[[str], Text] = case_link
+    view: ReportView, form: Form, case: Callable[[str], Text], page: str = ""
 ) -> Section:
-    """`case` draws a case's name."""
+    """`case` draws a case's name. `page` is the run's report, if this is another page."""
     run = view.run
-    if len(view.failing) == len(view.wrong) == 1:  # the case itself says it all
-        return Section("", [])
     errored = {each.name for each in view.errored}
 
     def item(numbered: tuple[int, Cause]) -> Item:
@@ -46,10 +43,10 @@ def causes_section(
         # Text has a list of the failing cases further down, but not of those with only errors.
         listed = [each for each in cause.cases if form == "html" or each in errored]
         named = [soft(names(listed, CASES_NAMED, case))] if listed else []
-        return Item(_cause_line(run.causes, number, form), details=named)
+        return Item(_cause_line(run.causes, number, form, page), details=named)
 
     causes = Items(list(enumerate(run.causes, 1)), item, CAUSES_SHOWN[form], "in `evalflow why`")
-    return Section(_heading(run), [causes, _slices(run)], key=True, css="panel causes")
+    return Section(_heading(run), [causes, _slices(run, page)], key=True, css="panel causes")
 
 
 def print_why(
@@ -99,10 +96,10 @@ def _heading(run: RunRecord) -> str:
     return f"{count(failures, 'failure')} {verb} {count(len(run.causes), 'cause')}"
 
 
-def _cause_line(causes: Sequence[Cause], number: int, form: Form) -> Text:
+def _cause_line(causes: Sequence[Cause], number: int, form: Form, page: str = "") -> Text:
     cause = causes[number - 1]
     size = len(cause.cases)
-    title = Span(line(cause.title, 400), link=f"#cause={number}")
+    title = Span(line(cause.title, 400), link=f"{page}#cause={number}")
     new = Span("new since the baseline", "status", "bad") if cause.new else ""
     if form == "markdown":
         return [
@@ -119,7 +116,7 @@ def _cause_line(causes: Sequence[Cause], number: int, form: Form) -> Text:
     return [soft(place), "  ", bold(sized), "  ", title, "  ", new]
 
 
-def _slices(run: RunRecord) -> Items[tuple[int, Slice]]:
+def _slices(run: RunRecord, page: str = "") -> Items[tuple[int, Slice]]:
     failed = {case.name: not case.passed for case in run.cases if case.scored} if run.slices else {}
 
     def item(numbered: tuple[int, Slice]) -> Item:
@@ -130,7 +127,7 @@ def _slices(run: RunRecord) -> Items[tuple[int, Slice]]:
             for part in (among.intersection(found.cases), among.difference(found.cases))
         )
         verb = Span(f"{'Dropped' if found.dropped else 'Fails'} more often: ", tone="warn")
-        title = Span(line(found.title), link=f"#slice={number}")
+        title = Span(line(found.title), link=f"{page}#slice={number}")
         return Item([verb, title, f", {inside} against {outside}"])
 
     return Items(list(enumerate(run.slices, 1)), item)

@@ -15,7 +15,7 @@ from evalflow.core.values import count
 from evalflow.gate.baseline import edited
 from evalflow.gate.difference import between
 from evalflow.reports.attempts import worst_attempt
-from evalflow.reports.differences import align, changed_lines, compare, edited_texts
+from evalflow.reports.differences import Piece, align, changed_lines, compare, edited_texts
 from evalflow.reports.document import (
     Block,
     Column,
@@ -29,13 +29,14 @@ from evalflow.reports.document import (
     Table,
     Text,
     Tone,
+    case_link,
     name,
     names,
     soft,
 )
 from evalflow.reports.terminal import print_document
-from evalflow.reports.text import call, case_anchor, label, line, percent
-from evalflow.reports.view import ReportView, difference_facts, independence
+from evalflow.reports.text import call, label, line
+from evalflow.reports.view import ReportView, difference_facts, independence, scorer_rate
 
 _IN_FULL, _BY_NAME = 50, 1_000
 _LONGEST_OUTPUT = 4_000
@@ -96,7 +97,7 @@ def diff_document(
     """`report` is the address of the new run's page. The first section names the two runs."""
 
     def named(case: str) -> Span:
-        return name(case, link=report and f"{report}#{case_anchor(case)}")
+        return case_link(case, report) if report else name(case)
 
     shared = {case.name for case in old.cases} & {case.name for case in new.cases}
     flips = _flips(old, new)
@@ -136,14 +137,10 @@ def diff_document(
 
 
 def _scorers(old: RunRecord, new: RunRecord) -> Table[str]:
-    def rate(run: RunRecord, scorer: str) -> str:
-        scored = len(run.cases) - run.scorers[scorer].skip if scorer in run.scorers else 0
-        return percent(run.scorers[scorer].pass_ / scored) if scored else "-"
-
     columns: list[Column[str]] = [
         Column("scorer", name, left=True),
-        Column("old", partial(rate, old)),
-        Column("new", partial(rate, new)),
+        Column("old", partial(scorer_rate, old)),
+        Column("new", partial(scorer_rate, new)),
     ]
     return Table(list(new.scorers | old.scorers), columns, css="scorers")
 
@@ -308,25 +305,20 @@ def _values(title: str, old: object, new: object) -> Item:
     sides = compare(old, new, _LONGEST_OUTPUT)
     if not _differ(old, new):
         return Item(title, details=[["  ", *(piece.text for piece in sides[0])]])
-    rows: list[Text] = []
-    for sign, pieces in zip(_SIGNS, sides, strict=True):
-        marked = [
-            Span(text, "changed" if differs else "words", sign.tone) for text, differs in pieces
-        ]
-        rows.append([sign, marked])
+    rows = [[sign, _marked(pieces, sign)] for sign, pieces in zip(_SIGNS, sides, strict=True)]
     return Item(title, details=rows)
 
 
 def _lines(title: str, old: str, new: str) -> Item:
     rows: list[Text] = []
-    for each in changed_lines(old, new):
-        sign = {"-": _OLD, "+": _NEW}.get(each.sign, Span("  "))
-        marked = [
-            Span(text, "changed" if differs else "words", sign.tone)
-            for text, differs in each.pieces
-        ]
-        rows.append([sign, Span(f"{each.number or '':>4}  ", "code", "soft"), marked])
+    for mark, number, pieces in changed_lines(old, new):
+        sign = {"-": _OLD, "+": _NEW}.get(mark, Span("  "))
+        rows.append([sign, Span(f"{number or '':>4}  ", "code", "soft"), _marked(pieces, sign)])
     return Item(title, details=rows)
+
+
+def _marked(pieces: Sequence[Piece], sign: Span) -> Text:
+    return [Span(text, "changed" if differs else "words", sign.tone) for text, differs in pieces]
 
 
 def _lists(title: str, old: Sequence[str], new: Sequence[str]) -> Item:

@@ -232,9 +232,9 @@ def name(text: str, most: int = 120, *, link: str | None = None) -> Span:
     return Span(label(text, most), "name", link=link)
 
 
-def case_link(case: str) -> Span:
-    """A case's name, which opens its card in a run's HTML page."""
-    return name(case, link=f"#{case_anchor(case)}")
+def case_link(case: str, page: str = "") -> Span:
+    """A case's name, which opens its card in a run's HTML page; by default, in this one."""
+    return name(case, link=f"{page}#{case_anchor(case)}")
 
 
 def names(all_names: Sequence[str], most: int = 5, each: Callable[[str], Text] = name) -> Text:

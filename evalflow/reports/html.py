@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from inspect import getmembers, isfunction
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
@@ -245,6 +246,7 @@ def compile_templates() -> None:
 
 @cache
 def templates() -> Environment:
+    """Each function of text.py and attempts.py is a filter."""
     found = Environment(
         loader=PackageLoader("evalflow.reports"),
         autoescape=True,
@@ -254,9 +256,17 @@ def templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    found.filters |= {function.__name__: function for function in _FILTERS}
-    found.filters |= {"counted": values.count, "number": "{:,}".format, "id": id}
-    found.filters |= {"claims": attempts.Claims, "as_text": values.as_text}
+    helpers = (each for module in (text, attempts) for _, each in getmembers(module, isfunction))
+    functions: list[Any] = [charts.axis_floor, compare, contrast, parts, plain, with_links]
+    functions += (each for each in helpers if each.__module__.startswith("evalflow.reports"))
+    found.filters |= {function.__name__: function for function in functions}
+    found.filters |= {
+        "counted": values.count,
+        "as_text": values.as_text,
+        "number": "{:,}".format,
+        "id": id,
+    }
+    found.filters |= {"claims": attempts.Claims}
     found.filters["kind"] = lambda block: type(block).__name__
     return found
 
@@ -264,24 +274,3 @@ def templates() -> Environment:
 def _visible(value: object) -> object:
     """Applied to whatever a template prints, so that no field can be forgotten."""
     return text.spell_controls(value) if type(value) is str else value
-
-
-_FILTERS: list[Callable[..., object]] = [
-    *(
-        text.case_anchor,
-        text.case_key,
-        text.clip,
-        text.decimal,
-        text.dollars,
-        text.duration,
-        text.label,
-        text.line,
-    ),
-    *(text.listing, text.moment, text.percent, text.percent_range, text.pretty, text.spending),
-    *(attempts.arguments, attempts.attempts_to_unfold, attempts.ending, attempts.files_of),
-    *(attempts.marked_steps, attempts.messages, attempts.named_files, attempts.pair_wrong_calls),
-    *(attempts.provenance, attempts.retrieval, attempts.short_reason),
-    *(attempts.wrong_arguments, attempts.wrong_rows, attempts.wrong_texts),
-    *(attempts.calls_not_made, attempts.passed_last_time),
-    *(charts.axis_floor, compare, contrast, parts, plain, with_links),
-]

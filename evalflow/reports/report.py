@@ -61,6 +61,14 @@ class Report(RunRecord):
         experiment: Its outcomes, which a later run can take as `compare`.
     """
 
+    def show(self, file: TextIO | None = None) -> None:
+        """Print the summary.
+
+        Args:
+            file: Where to; stdout by default.
+        """
+        print_document(run_document(self, "terminal"), file)
+
     def text(self) -> str:
         """The terminal's summary, without colour."""
         return as_plain_text(run_document(self, "terminal"))
@@ -134,10 +142,6 @@ class Report(RunRecord):
         page = self.html().replace("<head>", '<head><base href="about:srcdoc">', 1)
         frame = 'sandbox="allow-scripts allow-popups" width="100%" height="720"'
         return f'<iframe {frame} srcdoc="{escape(page)}"></iframe>'
-
-
-def print_summary(report: RunRecord, file: TextIO | None = None) -> None:
-    print_document(run_document(report, "terminal"), file)
 
 
 _CASES_A_LIMIT = 10

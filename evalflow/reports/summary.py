@@ -51,7 +51,7 @@ from evalflow.reports.text import (
     percent_range,
     spending,
 )
-from evalflow.reports.view import ReportView, difference_facts
+from evalflow.reports.view import ReportView, difference_facts, scorer_rate
 
 Links = Mapping[tuple[str, str | None], str]
 """The address of a task run, by case and scorer. The scorer is `None` for an attempt."""
@@ -155,7 +155,8 @@ class _Layout:
 
     def sections(self) -> Iterator[Section]:
         run, view = self.run, self.view
-        yield causes_section(view, self.form, self._linked_case)
+        if not len(view.failing) == len(view.wrong) == 1:  # or the case itself says it all
+            yield causes_section(view, self.form, self._linked_case)
         if run.trend and self.detail.past_runs:
             recent = run.trend.model_copy(update={"runs": run.trend.runs[-self.detail.past_runs :]})
             yield Section("Recent runs", [runs_table(recent)], key=True)
@@ -244,10 +245,6 @@ class _Layout:
             link = f"{links[scorer]}&status={status}"
             return Span(f"{number:,}", tone="" if status == "pass" else status, link=link)
 
-        def passed(scorer: str) -> str:
-            scored = len(run.cases) - of[scorer].skip
-            return percent(of[scorer].pass_ / scored) if scored else "-"
-
         def misses(scorer: str) -> Span:
             allowed = of[scorer].allowed_misses
             text = f"{of[scorer].misses:,} / {'any' if allowed is None else f'{allowed:,}'}"
@@ -275,7 +272,7 @@ class _Layout:
                 "cases", lambda s: Figure("bar", _counts(of[s])), left=True, css="chart", shown=html
             ),
             *(Column(s, partial(cases, s), css="counts", shown=s in seen) for s in _STATUSES),
-            Column("passed", passed, shown=html),
+            Column("passed", partial(scorer_rate, run), shown=html),
             Column(
                 "95% interval", lambda s: percent_range(of[s].interval), css="range", shown=html
             ),

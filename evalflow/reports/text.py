@@ -114,8 +114,10 @@ def web_url(url: str | None) -> bool:
     return bool(url and _WEB_URL.fullmatch(url))
 
 
-def percent(share: float) -> str:
+def percent(share: float | None) -> str:
     """Never rounded to 100% or 0% unless it is exactly that."""
+    if share is None:
+        return "-"
     if 0.999 < share < 1:
         return ">99.9%"
     if 0 < share < 0.001:

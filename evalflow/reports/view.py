@@ -15,7 +15,7 @@ from evalflow.gate.wording import cases_in_groups
 from evalflow.reports.document import Tone
 from evalflow.reports.text import case_flag, dollars, duration, label, line, percent, percent_range
 
-_VERDICTS: dict[int, tuple[str, Tone]] = {
+VERDICTS: dict[int, tuple[str, Tone]] = {
     0: ("Passed", "good"),
     1: ("Failed", "bad"),
     3: ("No verdict", "warn"),
@@ -52,7 +52,7 @@ class ReportView:
 
     def __init__(self, run: RunRecord) -> None:
         self.run = run
-        self.verdict, self.tone = _VERDICTS[run.exit_code]
+        self.verdict, self.tone = VERDICTS[run.exit_code]
         outcomes = [case.passed for case in run.cases if case.scored]
         self.scored, self.passed = len(outcomes), sum(outcomes)
         self._breached = {(breach.scorer, breach.kind) for breach in run.breaches}
@@ -329,6 +329,12 @@ def difference_facts(difference: Difference | None) -> dict[str, str]:
     if before.seconds and now.seconds and max(before.seconds, now.seconds) >= 0.01:
         facts["Latency"] = _moved(before.seconds, now.seconds, duration, "at the median")
     return facts
+
+
+def scorer_rate(run: RunRecord, scorer: str) -> str:
+    """The share of the cases that it scored and passed."""
+    scored = len(run.cases) - run.scorers[scorer].skip if scorer in run.scorers else 0
+    return percent(run.scorers[scorer].pass_ / scored if scored else None)
 
 
 def independence(groups: int | None) -> str:

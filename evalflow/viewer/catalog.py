@@ -17,6 +17,7 @@ from evalflow.core.names import new_run_id, slug
 from evalflow.core.report import RunRecord
 from evalflow.core.secrets import Redactor
 from evalflow.reports.document import Tone
+from evalflow.reports.view import VERDICTS
 from evalflow.store.location import Location, is_locked
 from evalflow.store.not_started import NOTES_FOLDER, NotStarted
 from evalflow.store.runs import (
@@ -35,11 +36,6 @@ T = TypeVar("T")
 RECENT = 30
 """How many of an evaluation's runs its trend and its cases' histories cover."""
 CASES_IN_MEMORY = 50_000
-_VERDICTS: dict[int, tuple[str, Tone]] = {
-    0: ("passed", "good"),
-    1: ("failed", "bad"),
-    3: ("no verdict", "warn"),
-}
 
 
 def redacted(said: Location | Exception | str) -> str:
@@ -114,7 +110,8 @@ class StoredRun:
             return Status("partial", "skip", "It passed, but is not a complete run.", summary)
         if summary.exit_code == 0 and summary.held_back:
             return Status("passed, held back", "warn", summary.held_back, summary)
-        return Status(*_VERDICTS[summary.exit_code], "; ".join(summary.violations), summary)
+        word, tone = VERDICTS[summary.exit_code]
+        return Status(word.lower(), tone, "; ".join(summary.violations), summary)
 
     def _approval(self) -> str | None:
         with suppress(ConfigError, OSError):  # then its own verdict stands

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from evalflow.core.errors import ConfigError
-from evalflow.core.report import CaseResult, Cause, RunRecord
+from evalflow.core.report import CaseResult, RunRecord
 from evalflow.core.values import as_text, count
+from evalflow.reports.causes import causes_section
 from evalflow.reports.charts import Bar, TrendPoint, axis_floor, metric_points
 from evalflow.reports.diff import case_changes, case_content
 from evalflow.reports.document import (
@@ -27,6 +29,7 @@ from evalflow.reports.document import (
     Text,
     Tone,
     bold,
+    case_link,
     name,
     names,
     soft,
@@ -85,7 +88,7 @@ def overview(catalog: Catalog, link: Link, *, ages: bool = True) -> Document:
         Column("evaluation", lambda e: name(e.name, 60, link=link(addresses.evaluation(e))), True),
         Column("verdict", lambda e: _verdict(e.latest, link), left=True),
         Column("pass rate", lambda e: _rate(e.latest)),
-        Column("trend", trend, left=True, css="chart"),
+        Column("trend", trend, css="chart"),
         Column("ran", when),
         Column("", note, left=True, css="note"),
     ]
@@ -138,21 +141,25 @@ def _studies(catalog: Catalog, link: Link) -> Iterator[Section]:
 
 
 def evaluation_page(evaluation: EvaluationRuns, link: Link) -> Document:
-    latest = evaluation.latest
-    page = replace(status_page(latest), title=name(evaluation.name), lead=_since(evaluation, link))
-    sections = [_trend(evaluation, link), _cases(evaluation, link), _runs(evaluation, link)]
+    latest, title, lead = evaluation.latest, name(evaluation.name), _since(evaluation, link)
+    trend, *lists = _trend(evaluation, link), _cases(evaluation, link), _runs(evaluation, link)
     try:
         report = latest.report()
     except (ConfigError, OSError) as error:
-        shown = status_page(latest, error)
-        return replace(shown, title=page.title, lead=page.lead, sections=sections)
-    view = ReportView(report)
+        return replace(status_page(latest, error), title=title, lead=lead, sections=[trend, *lists])
+    view, page = ReportView(report), link(addresses.report(latest)) or ""
+    causes = causes_section(view, "html", partial(case_link, page=page), page)
+    shown = status_page(latest)
     return replace(
-        page,
-        problems=list(map(line, report.violations)) or page.problems,
+        shown,
+        title=title,
+        lead=[*lead, Span("Open this run's report", tone="accent", link=page)],
+        problems=shown.problems
+        if latest.status.tone != "bad"
+        else list(map(line, report.violations)),
         caveats=view.caveats,
         gauge=Figure("pass_rate", view),
-        sections=[_causes(evaluation, report, link), sections[0], _metrics(report), *sections[1:]],
+        sections=[causes, trend, _metrics(report), *lists],
     )
 
 
@@ -166,7 +173,7 @@ def status_page(run: StoredRun, error: Exception | None = None) -> Document:
 
 
 def _since(evaluation: EvaluationRuns, link: Link) -> list[Text]:
-    latest, (failed, green, _) = evaluation.latest, evaluation.streak()
+    failed, green, _ = evaluation.streak()
     said: list[Text] = []
     if failed:
         runs = count(len(failed), "failed run")
@@ -176,23 +183,7 @@ def _since(evaluation: EvaluationRuns, link: Link) -> list[Text]:
             "See what changed", tone="accent", link=link(addresses.diff(green, failed[-1]))
         )
         said.append(["It last passed on ", _when(green, link), ". ", changed])
-    address = link(addresses.report(latest))
-    return [*said, Span("Open this run's report", tone="accent", link=address)]
-
-
-def _causes(evaluation: EvaluationRuns, report: RunRecord, link: Link) -> Section:
-    address = link(addresses.report(evaluation.latest))
-
-    def item(numbered: tuple[int, Cause]) -> Item:
-        number, cause = numbered
-        title = Span(line(cause.title, 400), link=f"{address}#cause={number}")
-        new = Span("new since the baseline", "status", "bad") if cause.new else ""
-        cases = names(
-            cause.cases, 3, lambda case: name(case, link=f"{address}#{case_anchor(case)}")
-        )
-        return Item([bold(f"{len(cause.cases):,}"), title, " ", new], soft(cases))
-
-    return Section("Causes", [Items(list(enumerate(report.causes, 1)), item)], css="panel causes")
+    return said
 
 
 def _trend(evaluation: EvaluationRuns, link: Link) -> Section:
@@ -204,7 +195,7 @@ def _trend(evaluation: EvaluationRuns, link: Link) -> Section:
     ]
     summary = evaluation.latest.status.summary
     plot = [Figure("trend", points, summary and summary.threshold)] if len(points) > 1 else []
-    return Section("Pass rate by run", plot, f"last {len(runs)}")
+    return Section("Pass rate by run", plot, f"last {len(points)}")
 
 
 def _metrics(report: RunRecord) -> Section:
@@ -388,9 +379,8 @@ def _when(run: StoredRun, link: Link, anchor: str = "") -> Span:
 
 
 def _rate(run: StoredRun) -> str:
-    if run.status.summary and not run.status.summary.complete:
-        return "partial"
-    return "-" if run.rate is None else percent(run.rate)
+    is_partial = run.status.summary and not run.status.summary.complete
+    return "partial" if is_partial else percent(run.rate)
 
 
 def _age(time: datetime, now: datetime) -> str:

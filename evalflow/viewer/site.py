@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, islice
+from itertools import combinations, islice, pairwise
 
 from evalflow.core.errors import ConfigError
 from evalflow.reports.diff import diff_document
@@ -19,7 +19,7 @@ from evalflow.viewer import addresses, layouts
 from evalflow.viewer.catalog import Catalog, EvaluationRuns, StoredRun, redacted
 
 _MARKER = ".evalflow-export"
-_CASES_EXPORTED = 200
+_CASES_EXPORTED, _RUNS_PAIRED = 200, 10
 
 
 class NoSuchPage(LookupError):
@@ -208,11 +208,13 @@ def _exported(catalog: Catalog, most: int) -> Iterator[str]:
     """The overview comes last, so that it never leads to a page that is not written yet."""
     for evaluation in catalog.evaluations.values():
         failed, green, _ = evaluation.streak()
-        wanted = [*evaluation.runs[:most], evaluation.latest, *failed[-1:], green]
-        runs = [run for run in evaluation.runs if run in wanted]
+        landmarks = evaluation.latest, *failed[-1:], green
+        runs = [run for at, run in enumerate(evaluation.runs) if at < most or run in landmarks]
         yield from map(addresses.report, runs)
-        finished = (run for run in runs if run.status.summary)
-        yield from (addresses.diff(*pair) for pair in combinations(finished, 2))
+        finished = [run for run in runs if run.status.summary]
+        paired = [run for at, run in enumerate(finished) if at < _RUNS_PAIRED or run in landmarks]
+        pairs = *combinations(paired, 2), *pairwise(finished)
+        yield from (addresses.diff(*pair) for pair in pairs)
         cases = dict.fromkeys([*layouts.unsteady_cases(evaluation), *evaluation.latest.outcomes])
         recent = (case for case in cases if any(case in run.outcomes for run in evaluation.recent))
         yield from (addresses.case(evaluation, case) for case in islice(recent, _CASES_EXPORTED))

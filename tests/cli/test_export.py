@@ -49,7 +49,7 @@ def test_failures_in_traffic_become_cases_that_the_mended_agent_passes(
     cases, _ = export(night.folder, "--failed")
     rows = [json.loads(line) for line in cases.read_text().splitlines()]
     assert [(row["input"], [*row], [*row["metadata"]]) for row in rows] == [
-        ("Refund G2", ["name", "input", "metadata"], ["started", "service"])
+        ("Refund G2", ["name", "input", "group", "metadata"], ["started", "service"])
     ] * 2
     for mended in (False, True):
         again = runner(evaluate(cases, subject=shop_agent(mended=mended), scorers=scorers))

@@ -9,7 +9,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 
 from evalflow import LAST_GREEN, Reply, Usage, matches
 from evalflow.gate.statistics import Tally, difference_interval, fisher, unpaired_interval
-from evalflow.reports import print_diff, print_summary
+from evalflow.reports import print_diff
 from evalflow.run import Run
 from evalflow.studies.rescore import rescoring
 
@@ -64,7 +64,7 @@ def printed(printer, *reports):
 def test_the_summary_and_diff_give_the_change_in_rate_and_cost(night, runner):
     runner.approve((old := night({0}, 0.01)).run_id)
     new = night({1, 2, 3}, 0.04)
-    for text in (printed(print_summary, new), printed(print_diff, old, new), new.markdown()):
+    for text in (new.text(), printed(print_diff, old, new), new.markdown()):
         assert "-10 points" in text.replace("\\", "") and "paired on 20 cases" in text
         assert "4.0 times as much" in text.replace("\\", "")
     assert json.loads(new.to_json())["difference"]["value"] == -0.1

@@ -116,6 +116,14 @@ def test_an_export_replaces_only_an_earlier_one(results, tmp_path, capsys):
     assert [export(results, tmp_path / "site", "--limit", "1") for _ in range(2)] == [0, 0]
 
 
+def test_an_export_grows_no_faster_than_its_runs(green, tmp_path, monkeypatch):
+    monkeypatch.setattr("evalflow.viewer.site._RUNS_PAIRED", 3)
+    for night in range(7):
+        store(tmp_path / "many", green, night)
+    assert export(tmp_path / "many", tmp_path / "site") == 0
+    assert len(list(tmp_path.glob("site/*/since-*.html"))) == 3 + 4
+
+
 def test_results_at_a_url_are_shown(red, tmp_path):
     store(url := f"memory://{uuid4().hex}", red, 3)
     assert export(url, tmp_path / "site") == 0

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Literal, TextIO
+from typing import Literal
 
 from pydantic import computed_field
 
@@ -30,10 +30,9 @@ from evalflow.reports.document import (
     soft,
 )
 from evalflow.reports.junit import junit
-from evalflow.reports.markdown import markdown
-from evalflow.reports.terminal import print_document
 from evalflow.reports.text import duration, line, listing, percent, percent_range, spending
 from evalflow.reports.view import ReportView
+from evalflow.run.study import StudyResult
 
 # By exit code, the worst first: the suite's is the first of these that any evaluation gave.
 _VERDICTS: dict[int, tuple[str, Tone]] = {
@@ -55,7 +54,7 @@ class NotRun(Record):
     error: str
 
 
-class SuiteReport(Record):
+class SuiteReport(StudyResult):
     """The reports of the evaluations that one command ran."""
 
     name: Name
@@ -105,8 +104,8 @@ class SuiteReport(Record):
         red = (each for each in self.worst_first if not each.passed)
         return "\n".join([self.tally, *self.lost, *(f"{x.name}: {_why(x)}" for x in red)])
 
-    def markdown(self) -> str:
-        return markdown(_document(self, "markdown", {}))
+    def _document(self, form: Form) -> Document:
+        return _document(self, form, {})
 
     def html(self, links: Mapping[str, str]) -> str:
         """The index page. `links` has the address of each run's page, by run id."""
@@ -120,13 +119,6 @@ class SuiteReport(Record):
         if not self.evaluations:
             errors.append((self.name, "Every evaluation was left out."))
         return junit(self.name, self.seconds, self.reports, errors)
-
-    def to_json(self) -> str:
-        return self.model_dump_json(indent=2)
-
-
-def print_suite(suite: SuiteReport, file: TextIO | None = None) -> None:
-    print_document(_document(suite, "terminal", {}), file)
 
 
 def _why(member: Report | NotRun) -> str:
@@ -215,15 +207,11 @@ def _table(
         Column("result", result, left=True),
         figure("cases", cases),
         figure("pass rate", lambda run: "quick" if run.quick else percent(run.pass_rate)),
-        figure("95% interval", lambda run: percent_range(run.interval)),
-        figure("baseline", lambda run: _or_dash(run.baseline_pass_rate)),
+        figure("95% interval", lambda run: percent_range(None if run.quick else run.interval)),
+        figure("baseline", lambda run: percent(run.baseline_pass_rate)),
         figure("time", lambda run: duration(run.seconds)),
     ]
     return Table(suite.worst_first, columns, len(suite.evaluations), status=status, css="scorers")
-
-
-def _or_dash(rate: float | None) -> str:
-    return "-" if rate is None else percent(rate)
 
 
 def _warnings(suite: SuiteReport) -> list[str]:

@@ -8,7 +8,7 @@ from evalflow.core.experiment import Fingerprints
 from evalflow.core.report import Breach, JudgeActivity
 from evalflow.core.score import Score
 from evalflow.gate import Allow, Limits
-from evalflow.reports import EvalFailure, Report, print_summary
+from evalflow.reports import EvalFailure, Report
 from tests.support import reports
 from tests.support.reports import PASS, Terminal, crashed, fail, report_of, tried
 
@@ -135,7 +135,7 @@ def test_a_terminal_gets_colour_and_80_columns_but_whole_commands(terminal_setti
     folder, command = "/long path" * 12, "evalflow run " + "deep/" * 20 + "flow.py"
     report = reports.failing().model_copy(update={"folder": folder, "command": command})
     screen = Terminal()
-    print_summary(report, screen)
+    report.show(screen)
 
     assert "\x1b[1;31mFAILED" in screen.getvalue()
     assert [line for line in screen.lines() if len(line) > 80] == [
@@ -146,7 +146,7 @@ def test_a_terminal_gets_colour_and_80_columns_but_whole_commands(terminal_setti
 
 def test_a_pipe_gets_no_colour_even_if_it_is_forced(monkeypatch, capsys):
     monkeypatch.setenv("FORCE_COLOR", "1")
-    print_summary(reports.failing())
+    reports.failing().show()
     printed = capsys.readouterr().out
     assert printed == reports.failing().text()
     assert "\x1b" not in printed
@@ -154,7 +154,7 @@ def test_a_pipe_gets_no_colour_even_if_it_is_forced(monkeypatch, capsys):
 
 def test_a_narrow_encoding_loses_no_summary():
     file = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
-    print_summary(report_of([tried("京都", ok=fail("no"))]), file)
+    report_of([tried("京都", ok=fail("no"))]).show(file)
     assert rb"\u4eac\u90fd" in file.buffer.getvalue()
 
 
