@@ -15,15 +15,19 @@ from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError
 from evalflow.core.origin import program
 from evalflow.core.secrets import Redactor
-from evalflow.core.values import count
 from evalflow.datasets.documents import read_documents
 from evalflow.judges.providers.claude import ClaudeJudge
 from evalflow.reports.text import visible
 from evalflow.settings import Given
 from evalflow.studies.generate.blanks import fill_in_the_blanks
-from evalflow.studies.generate.case_file import as_lines, write_new
 from evalflow.studies.generate.result import review_command
-from evalflow.studies.generate.study import SETTINGS, UNANSWERABLE_SHARE, Generating
+from evalflow.studies.generate.study import (
+    SETTINGS,
+    UNANSWERABLE_SHARE,
+    Generating,
+    as_lines,
+    write_new,
+)
 
 _TEMPLATES = files("evalflow.cli") / "starter_files"
 _BLANKS = 50
@@ -91,8 +95,8 @@ def _write_rag_cases(docs: Path, file: Path, given: Given, out: TextIO) -> int:
     print(f"Keep, edit or drop each case with:\n  {visible(review_command(str(file)))}", file=out)
     better = shlex.join([program("evalflow"), "generate", str(docs), "--out", str(file)])
     print(
-        f"With no model to write questions, its {count(len(drafts), 'case')} are sentences with a "
-        "blank to fill in, which are easy to retrieve. For real questions, set ANTHROPIC_API_KEY "
+        "With no model to write questions, each case is a sentence with a "
+        "blank to fill in, which is easy to retrieve. For real questions, set ANTHROPIC_API_KEY "
         f"(or add --judge), delete that file, and run:\n  {visible(better)}",
         file=out,
     )

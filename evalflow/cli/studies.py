@@ -19,8 +19,8 @@ from evalflow.settings import OFFERS
 from evalflow.store.labels import DEFAULT_LABELS, LabelFile
 from evalflow.store.runs import DEFAULT_RESULTS
 from evalflow.studies.audit import print_audit, run_audit
-from evalflow.studies.bisect.candidates import commits_to_bisect
-from evalflow.studies.bisect.probes import FOR_A_BISECTION, Probes, plan_probes
+from evalflow.studies.bisect.candidates import commits_to_bisect, plan_probes
+from evalflow.studies.bisect.probes import FOR_A_BISECTION, Probes
 from evalflow.studies.calibrate.scoring import run_calibration
 from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
 from evalflow.studies.compare.report import Comparison, print_comparison

@@ -12,6 +12,7 @@ from sentencex import get_sentence_boundaries
 
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.values import encodable
+from evalflow.datasets.rows import naming_source
 
 LARGEST_FILE = 50 * 2**20
 MOST_CHARACTERS = 20_000_000
@@ -110,12 +111,10 @@ def sentences(text: str) -> list[str]:
 
 def _files(folder: Path) -> Iterator[Path]:
     """Those that may be documents, in order, and each folder that is not entered."""
-    try:
+    with naming_source(folder, "file"):
         entries = sorted(folder.iterdir())
-    except OSError as error:
-        raise ConfigError(f"{folder}: it cannot be read: {error.strerror}.") from None
     for path in entries:
-        if path.name.startswith(".") or path.name == "node_modules":
+        if path.name.startswith(".") or path.name in ("node_modules", "__pycache__"):
             continue
         if not path.is_dir():
             if not _ASSET.match(guess_type(f"x{path.suffix}")[0] or ""):

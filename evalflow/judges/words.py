@@ -65,7 +65,7 @@ _ONES = _each("""
     """)
 _TENS = _each("twenty thirty forty fifty sixty seventy eighty ninety")
 _ORDINALS = _each("first second third fourth fifth sixth seventh eighth ninth tenth")
-_SPELLED = {
+SPELLED = {
     **{name: str(n) for n, name in enumerate(_ONES)},
     **{name: str(n * 10) for n, name in enumerate(_TENS, 2)},
     **{name: str(n) for n, name in enumerate(_ORDINALS, 1)},
@@ -155,7 +155,7 @@ def read(text: str) -> Words:
         elif written not in _FILLER:
             stem = _stem(token)
             words.content.setdefault(stem, written)
-            if (token["number"] or written in _SPELLED) and written not in _LOOSELY_SPELLED:
+            if (token["number"] or written in SPELLED) and written not in _LOOSELY_SPELLED:
                 words.figures.setdefault(stem, written)
             clause.stems.add(stem)
             if denying:
@@ -186,7 +186,7 @@ def _comparable(text: str) -> str:
     text = _EAST_ASIAN_DATE.sub(r" \1-\2-\3 ", text)
     text = _ISO_DATE.sub(lambda date: f"{date[4]} {_MONTHS[int(date[3]) - 1]} {date[1]} ", text)
     text = _DAY_AND_MONTH.sub(lambda date: f" {_IN_ENGLISH[date[1]]}", text)
-    return _TENS_AND_ONES.sub(lambda pair: _SPELLED[pair[1]][0] + _SPELLED[pair[2]], text)
+    return _TENS_AND_ONES.sub(lambda pair: SPELLED[pair[1]][0] + SPELLED[pair[2]], text)
 
 
 def _number(written: str) -> str:
@@ -200,8 +200,8 @@ def _number(written: str) -> str:
 def _stem(token: re.Match[str]) -> str:
     if token["number"]:
         return _number(token["number"])
-    if token[0] in _SPELLED:
-        return _SPELLED[token[0]]
+    if token[0] in SPELLED:
+        return SPELLED[token[0]]
     stem = _ENDING.sub("", token[0])
     if len(stem) > 3:
         stem = stem.removesuffix("e").replace("y", "i")

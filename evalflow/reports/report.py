@@ -55,7 +55,8 @@ class Report(RunRecord):
         slices: The kinds of case that fail more often: `title`, `cases`, `pass_rate` and `p`.
         variations: For each variation, by name: what its copies `lost`, and which cases it `broke`.
         failed_command: The shell command that runs its failures again.
-        commit: The git commit that it ran on: its `id`, and whether the tree was `clean`.
+        commit: The git commit that it ran on: its `id`, and whether the tree was `clean`, which
+            is `None` if git took over 3 seconds to say.
         baseline_commit: The same for its baseline.
         bisect_command: After a drop, the shell command that finds the commit that caused it.
         experiment: Its outcomes, which a later run can take as `compare`.

@@ -13,8 +13,8 @@ import pytest
 from evalflow import Bisection, ConfigError, Reply, Transient, Usage
 from evalflow.core.git import current_commit, git
 from evalflow.run.loader import load_evaluation
-from evalflow.studies.bisect.candidates import commits_to_bisect
-from evalflow.studies.bisect.probes import Probes, plan_probes, plan_subjects
+from evalflow.studies.bisect.candidates import commits_to_bisect, plan_probes, plan_subjects
+from evalflow.studies.bisect.probes import Probes
 from evalflow.studies.bisect.repository import Repository, Worktrees
 from tests.support.data import ROOT
 

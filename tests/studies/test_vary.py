@@ -123,6 +123,17 @@ def test_mistakes_are_named(variations, message):
         vary([{"input": {"title": "hi", "body": "hello"}}], variations)
 
 
+@pytest.mark.filterwarnings("ignore:The variation")
+def test_a_secret_is_not_misspelt_past_redaction(monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", secret := "correct-horse-battery-staple")
+    assert len(vary([{"input": f"use {secret}"}], [typos(rate=1)])) == 1
+
+
+def test_an_ordinal_is_a_number():
+    for word in "first second third fifth tenth fourteen ninety".split():  # noqa: SIM905
+        assert copy_of(casing(), f"the {word} canteen").input == f"THE {word} CANTEEN"
+
+
 def test_a_function_is_a_variation_and_no_change_makes_no_copy():
     def polite(case):
         return None if case.name == "q0" else f"please, {case.input}"

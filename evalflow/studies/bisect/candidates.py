@@ -1,13 +1,11 @@
 """What is searched: a dict of subjects, or the commits of a repository."""
 
 import asyncio
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from evalflow.core.errors import ConfigError
 from evalflow.core.experiment import Commit
@@ -19,98 +17,89 @@ from evalflow.core.values import encodable, preview
 from evalflow.engine.lookup import find_last_green, load_run
 from evalflow.judges import Judge
 from evalflow.reports.text import listing
-from evalflow.run import Plan
+from evalflow.run import Plan, make_plan
 from evalflow.run.build import plan_harness
 from evalflow.run.plan import Source
 from evalflow.run.study import StudyFlow
-from evalflow.settings import EvaluationArguments
+from evalflow.settings import EvaluationArguments, Given, changed
 from evalflow.studies.bisect.imports import Redirect
 from evalflow.studies.bisect.repository import CommitDetails, Repository, Worktrees
 from evalflow.subjects import Subject, adapt
 from evalflow.subjects.workers import Workers
 
 
-class Candidates(ABC):
-    """In order, from the good end to the bad one."""
+@dataclass
+class Candidates:
+    """Subjects in order, from the good end to the bad one."""
 
-    noun: str
-    if_alike: str
+    plan: Plan
+    names: Sequence[str]
+    subjects: Sequence[Subject] = ()
+    noun: str = "candidate"
+    if_alike: str = "The cause lies outside these candidates."
     """What it means if the ends do not differ."""
+    warnings: list[str] = field(default_factory=list)
 
-    def __init__(self, plan: Plan, names: Sequence[str]) -> None:
-        self.plan, self.names = plan, names
-        self.warnings: list[str] = []
+    def __post_init__(self) -> None:
+        settings = self.plan.settings
+        self._harnesses = [plan_harness(settings, each, None) for each in self.subjects]
 
     def label(self, at: int) -> str:
         return self.names[at]
 
-    @abstractmethod
     async def open(self, at: int, flow: StudyFlow) -> Plan:
         """The plan with this candidate's subject. Raises `ConfigError` if that cannot run."""
+        source = Source(subject=self.subjects[at])
+        return replace(self.plan, source=source, harness=self._harnesses[at])
 
-    async def keep_only(self, needed: Collection[int]) -> None:  # noqa: B027
+    async def keep_only(self, needed: Collection[int]) -> None:
         """Free what `open` took for the other candidates."""
 
     def details(self, at: int, before: int) -> CommitDetails | None:
         return None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Called however the search ended."""
 
 
-class Subjects(Candidates):
-    noun = "candidate"
-    if_alike = "The cause lies outside these candidates."
-
-    def __init__(self, plan: Plan, subjects: Mapping[str, Subject]) -> None:
-        held: list[Subject | Judge] = [*subjects.values(), *plan.judges]
-        redact = Redactor([secret for holder in held for secret in holder.secrets])
-        super().__init__(
-            replace(plan, redact=redact), [safe_name(encodable(n), redact) for n in subjects]
-        )
-        if any(subject.exclusive for subject in subjects.values()):
-            plan.settings.concurrency = 1
-        self._plans = [
-            replace(
-                self.plan,
-                source=Source(subject=subject),
-                harness=plan_harness(plan.settings, subject, None),
-                subject_fingerprint=None,
-            )
-            for subject in subjects.values()
-        ]
-
-    async def open(self, at: int, flow: StudyFlow) -> Plan:
-        return self._plans[at]
+def plan_probes(evaluation: EvaluationArguments, given: Given) -> Plan:
+    """The plan from which each probe's is made."""
+    # From the cache, one chance answer of a judge would be counted as new evidence each time.
+    plan = make_plan(evaluation, {**given, "cache": False, "repeats": 1}, gate=False)
+    return replace(plan, subject_fingerprint=None)
 
 
-def adapted(candidates: Any) -> dict[str, Subject]:
+def plan_subjects(evaluation: EvaluationArguments, candidates: object, given: Given) -> Candidates:
+    if not isinstance(evaluation, EvaluationArguments):
+        raise ConfigError(f"bisect takes an Evaluation, not {preview(evaluation)}.")
     if not isinstance(candidates, Mapping) or len(candidates) < 2:
         raise ConfigError(
             "candidates must be a dict of two or more subjects, from the good one to the bad one, "
             f'such as {{"v1": old, "v2": new}}, not {preview(candidates)}.'
         )
-    subjects = {}
-    for name, subject in candidates.items():
-        if not isinstance(name, str) or not name.strip():
-            raise ConfigError(f"A candidate's name must be text, not {preview(name)}.")
-        if subject is None or isinstance(subject, EvaluationArguments):
-            raise ConfigError(f"The candidate {name!r} must be a subject, not {subject!r}.")
-        try:
-            subjects[name] = adapt(subject)
-        except ConfigError as error:
-            raise ConfigError(f"The candidate {name!r}: {error}") from None
-    return subjects
+    subjects = [_adapted(name, subject) for name, subject in candidates.items()]
+    plan = plan_probes(changed(evaluation, subject=subjects[-1]), given)
+    if any(subject.exclusive for subject in subjects):
+        plan.settings.concurrency = 1
+    held: list[Subject | Judge] = [*subjects, *plan.judges]
+    redact = Redactor([secret for holder in held for secret in holder.secrets])
+    names = [safe_name(encodable(name), redact) for name in candidates]
+    return Candidates(replace(plan, redact=redact), names, subjects)
+
+
+def _adapted(name: object, subject: object) -> Subject:
+    if not isinstance(name, str) or not name.strip():
+        raise ConfigError(f"A candidate's name must be text, not {preview(name)}.")
+    if subject is None or isinstance(subject, EvaluationArguments):
+        raise ConfigError(f"The candidate {name!r} must be a subject, not {subject!r}.")
+    try:
+        return adapt(subject)
+    except ConfigError as error:
+        raise ConfigError(f"The candidate {name!r}: {error}") from None
 
 
 class Commits(Candidates):
     """A commit's subject runs in worker processes, in a worktree that lasts while it is probed."""
-
-    noun = "commit"
-    if_alike = (
-        "The cause lies outside the repository, as in a model, a service or an installed library, "
-        "or the drops were chance."
-    )
 
     def __init__(
         self, plan: Plan, target: str, repository: Repository, good: str, bad: str
@@ -122,7 +111,11 @@ class Commits(Candidates):
                 "Each commit runs in a worker process: give the flow's .fn as subject."
             )
         ends = repository.resolve(good, "good"), repository.resolve(bad, "bad")
-        super().__init__(plan, repository.between(*ends))
+        if_alike = (
+            "The cause lies outside the repository, as in a model, a service or an installed "
+            "library, or the drops were chance."
+        )
+        super().__init__(plan, repository.between(*ends), noun="commit", if_alike=if_alike)
         self._target, self._repository = target, repository
         self._worktrees = Worktrees(repository.root, Path(plan.settings.results_dir))
         if large := self._worktrees.too_large:
@@ -146,7 +139,7 @@ class Commits(Candidates):
                 "check-out", f"check out {self.label(at)}", partial(self._check_out, at)
             )
         commit = Commit(id=self.names[at], clean=True)
-        return replace(self.plan, harness=self._open[at], commit=commit, subject_fingerprint=None)
+        return replace(self.plan, harness=self._open[at], commit=commit)
 
     async def keep_only(self, needed: Collection[int]) -> None:
         for at in self._open.keys() - needed:
@@ -189,7 +182,6 @@ def commits_to_bisect(
     An end that is not given is the commit of the last green run, or of the latest red one.
     """
     repository = Repository.around(file)
-    good = None if good is None else repository.resolve(good, "good")
     bad = None if bad is None else repository.resolve(bad, "bad")
     red = _latest_red(plan, bad)
     ran: dict[str, Commit | None] = {}
@@ -201,7 +193,7 @@ def commits_to_bisect(
         if red and not ran["good"]:
             ran["good"] = red.baseline_commit
     ends = {end: commit.id for end, commit in ran.items() if commit}
-    if not (start := good or ends.get("good")):
+    if (start := ends.get("good", good)) is None:
         raise ConfigError(f"No green run of {plan.name!r} has a commit. Name one with --good.")
     commits = Commits(plan, target, repository, start, bad or ends.get("bad", "HEAD"))
     commits.warnings += (

@@ -12,11 +12,11 @@ from typing import Any
 from evalflow.core.attempt import AttemptResult
 from evalflow.core.errors import ConfigError, describe
 from evalflow.core.usage import total
-from evalflow.core.values import count, preview, shorten
+from evalflow.core.values import count, shorten
 from evalflow.engine import execute_study
 from evalflow.reports import progress_bar
 from evalflow.reports.text import listing, percent
-from evalflow.run import Plan, PlannedCase, Run, Session, StopReason, TaskRunner, make_plan
+from evalflow.run import Plan, PlannedCase, Run, Session, StopReason, TaskRunner
 from evalflow.run.cases import jobs_for
 from evalflow.run.estimate import DryRun
 from evalflow.run.loader import check_not_loading
@@ -24,9 +24,9 @@ from evalflow.run.pipeline import Capacity, open_pipeline
 from evalflow.run.state import Progress
 from evalflow.run.study import Study, StudyFlow
 from evalflow.scorers.base import whole_number
-from evalflow.settings import EvaluationArguments, Given, changed, keywords
+from evalflow.settings import EvaluationArguments, keywords
 from evalflow.store.runs import Results
-from evalflow.studies.bisect.candidates import Candidates, Subjects, adapted
+from evalflow.studies.bisect.candidates import Candidates, plan_subjects
 from evalflow.studies.bisect.result import Bisection, Breakage, Candidate, Example
 from evalflow.studies.bisect.search import Break, Passes, Probe, Search, Step, usual_limit
 
@@ -76,20 +76,6 @@ def bisect(
     if (signal := study.interruption.signal) is not None:
         raise signal
     return found
-
-
-def plan_subjects(evaluation: EvaluationArguments, candidates: object, given: Given) -> Subjects:
-    if not isinstance(evaluation, EvaluationArguments):
-        raise ConfigError(f"bisect takes an Evaluation, not {preview(evaluation)}.")
-    subjects = adapted(candidates)
-    last = changed(evaluation, subject=list(subjects.values())[-1])
-    return Subjects(plan_probes(last, given), subjects)
-
-
-def plan_probes(evaluation: EvaluationArguments, given: Given) -> Plan:
-    """The plan from which each probe's is made."""
-    # From the cache, one chance answer of a judge would be counted as new evidence each time.
-    return make_plan(evaluation, {**given, "cache": False, "repeats": 1}, gate=False)
 
 
 class Probes(Study[Bisection]):
@@ -238,7 +224,7 @@ class Probes(Study[Bisection]):
     def _conclude(self) -> Bisection:
         search, names = self._search, self._candidates.names
         if first := next(iter(search.breaks), None):
-            suspects = list(range(first.before + 1, first.after + 1))
+            suspects = list(first.suspects)
             probability = first.probability / len(suspects)
         else:
             suspects = search.suspects() if search.ends_differ else []
@@ -286,7 +272,7 @@ class Probes(Study[Bisection]):
     def _sentences(self, suspects: Sequence[int]) -> Iterator[str]:
         search, candidates = self._search, self._candidates
         for each in search.breaks:
-            labels = list(map(candidates.label, range(each.before + 1, each.after + 1)))
+            labels = list(map(candidates.label, each.suspects))
             cases, sure = count(len(each.checks), "case"), percent(min(each.probability, 0.99))
             if len(labels) == 1:
                 yield f"The {candidates.noun} {labels[0]} broke {cases} ({sure} probability)."
@@ -307,10 +293,10 @@ class Probes(Study[Bisection]):
             yield candidates.if_alike
 
     def _breakage(self, found: Break) -> Breakage:
-        alone = found.after - found.before == 1
+        alone = len(found.suspects) == 1
         examples = (self._example(found, *check) for check in found.checks.items())
         return Breakage(
-            suspects=list(self._candidates.names[found.before + 1 : found.after + 1]),
+            suspects=[self._candidates.names[at] for at in found.suspects],
             probability=found.probability,
             cases=[case for case in self._cases if case in found.checks],
             commit=self._candidates.details(found.after, found.before) if alone else None,

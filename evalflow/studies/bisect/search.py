@@ -57,6 +57,10 @@ class Break:
     checks: Mapping[str, str]
     """By case, the scorer that shows it best."""
 
+    @property
+    def suspects(self) -> range:
+        return range(self.before + 1, self.after + 1)
+
 
 class _Check:
     """The results of one scorer on one case."""
@@ -251,8 +255,8 @@ class Search:
         scale = max(with_it)
         weights = [exp(a - scale) * -expm1(b - a) for a, b in zip(with_it, without, strict=True)]
         for known in self.breaks:  # a further case most likely broke with the others
-            for at in range(known.before + 1, known.after + 1):
-                weights[at] *= self._last / (known.after - known.before)
+            for at in known.suspects:
+                weights[at] *= self._last / len(known.suspects)
         total = sum(weights) + self._last * exp(-scale)
         self.chances = [weight / total for weight in weights]
         return self.chances

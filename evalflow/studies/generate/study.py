@@ -1,8 +1,10 @@
 """The flow that asks for questions, in rounds, until enough have passed the checks."""
 
 import asyncio
+import json
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from evalflow.run.loader import check_not_loading
 from evalflow.run.scorers import chosen_judge
 from evalflow.run.study import Study, StudyFlow
 from evalflow.settings import EvaluationArguments, Given, Pathish, keywords
-from evalflow.studies.generate.case_file import as_lines, new_case_file, write_new
+from evalflow.store.location import Location
 from evalflow.studies.generate.checks import NO_ANSWER, Draft, Duplicates, Index
 from evalflow.studies.generate.result import Generation
 from evalflow.studies.generate.writer import (
@@ -105,7 +107,7 @@ class Generating(Study[Generation]):
         if cases is not None and not (type(cases) is int and 1 <= cases <= MOST_CASES):
             raise ConfigError(f"cases must be from 1 to {MOST_CASES:,}, not {preview(cases)}.")
         check_share("unanswerable", share, zero=True)
-        self._docs, self._out = str(docs), None if out is None else new_case_file(out)
+        self._docs, self._out = str(docs), None if out is None else _new_case_file(out)
         self._judge, self.run = _judge_and_run(given)
         self._writer, redact = Writer(self._judge), self.run.plan.redact
         super().__init__(redact(Path(docs).resolve().name), redact)
@@ -254,3 +256,31 @@ def _judge_and_run(given: Given) -> tuple[ChatJudge, Run]:
         judge=judge.alone(),
     )
     return judge, Run(make_plan(evaluation, settings, gate=False))
+
+
+def _new_case_file(out: Pathish) -> Path:
+    """Raise `ConfigError` now if the cases could not be written there."""
+    if (path := Location.of(out).local) is None or path.suffix.lower() != ".jsonl":
+        raise ConfigError(f"The cases go in a local file whose name ends in .jsonl, not {out}.")
+    if path.exists() or path.is_symlink():
+        raise ConfigError(f"{out} is there already. Name another file, or delete that one.")
+    Location.of(out).check_writable("--out")
+    return Path(out).expanduser()
+
+
+def as_lines(rows: Iterable[object]) -> str:
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def write_new(file: Path, text: str) -> None:
+    """Write the whole file or none of it. A file that has appeared meanwhile is left alone."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(exist_ok=False)
+        try:
+            Location.of(file).write(text)
+        except OSError:
+            file.unlink()
+            raise
+    except OSError as error:
+        raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from evalflow.core.case import RECORDED_FIELDS, Case
 from evalflow.core.errors import ConfigError, describe
+from evalflow.core.secrets import REDACTED, Redactor
 from evalflow.core.signatures import name_of
 from evalflow.core.source import is_evalflows
 from evalflow.core.values import as_text, preview, snapshot
@@ -119,10 +120,9 @@ def _call(function: Callable[[Case], Any], case: Case, _: Random) -> Case | None
 
 
 def _copy(original: Case, changed: Case, variation: str) -> Case:
-    kept = {field: value for field, value in changed if changed.has(field)}
+    fields = {key: value for key, value in changed if changed.has(key) and key not in _RECORDED}
     metadata = changed.metadata | {VARIATION: variation, VARIED_FROM: original.name}
     own = {"name": f"{original.name} [{variation}]", "group": group_of(original)}
-    fields = {field: value for field, value in kept.items() if field not in _RECORDED}
     return Case(**fields | own | {"metadata": metadata})
 
 
@@ -148,10 +148,16 @@ def typos(rate: float = 0.3, *, field: str | None = None) -> Variation:
     """
     share(rate, "rate")
 
-    def change(case: Case, random: Random) -> Case:
-        return edit_texts(case, field, lambda text: with_typos(text, case, rate, random))
+    redact = Redactor()
 
-    return _of_each_case("typos", change)
+    def misspelt(case: Case, random: Random, text: str) -> str:
+        typed = with_typos(text, case, random, rate)
+        # A misspelt secret would escape redaction.
+        return text if redact(typed).count(REDACTED) < redact(text).count(REDACTED) else typed
+
+    return _of_each_case(
+        "typos", lambda case, random: edit_texts(case, field, partial(misspelt, case, random))
+    )
 
 
 def casing(*, field: str | None = None) -> Variation:

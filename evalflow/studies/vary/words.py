@@ -9,13 +9,10 @@ from typing import Any
 
 from evalflow.core.case import Case
 from evalflow.core.values import to_jsonable
+from evalflow.judges.words import SPELLED
 
 _QUOTED = r""""[^"\n]*"|“[^”\n]*”|«[^»\n]*»|「[^」\n]*」|`[^`]*`|(?<!\w)'[^'\n]*'(?!\w)"""
-_NUMBER_WORDS = (
-    "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]{3,5}teen|twenty|"
-    "thirty|forty|fifty|sixty|seventy|eighty|ninety|hundred|thousand|[mb]illion|dozen|half|twice|"
-    "first|second|third|fourth|fifth"
-)
+_NUMBER_WORDS = "|".join([*SPELLED, "hundred|thousand|[mb]illion|dozen|half|twice"])
 _ASCII_RUN = re.compile(r"[!-~]+")
 _ID = re.compile(r"[\d@_#]|\w[./:]+\w")
 _KEPT = re.compile(rf"{_QUOTED}|\b(?:{_NUMBER_WORDS})\b", re.I)
@@ -25,7 +22,7 @@ _SHORTEST_MISSPELT = 4
 _Span = tuple[int, int]
 
 
-def with_typos(text: str, case: Case, rate: float, random: Random) -> str:
+def with_typos(text: str, case: Case, random: Random, rate: float) -> str:
     words = _free_words(text, case)
     # A slip in a short word, such as "not", would too often make another word.
     words = [(start, end) for start, end in words if end - start >= _SHORTEST_MISSPELT] or words
