@@ -1,7 +1,6 @@
 """`Panel`: several judges that vote."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from evalflow.core.errors import ConfigError, describe
@@ -15,7 +14,7 @@ class Panel(Judge):
     """A judge that asks several, and takes the verdict of more than half of them.
 
     Each member answers with its own thresholds, limits and cache. One that is unsure or has an
-    error casts no vote. With no majority the score is `unsure`.
+    error casts no vote. With no majority the score is `unsure`. Of levels, it takes the median.
 
     Args:
         members: Two or more judges. An odd number avoids ties.
@@ -71,23 +70,34 @@ class Panel(Judge):
 def majority(question: Question, votes: Mapping[str, Decision | JudgeError]) -> Answer:
     """A panel's answer: each option's share of the votes, or even odds if there is no majority.
 
-    Raises `JudgeError` if no member answered.
+    Of levels, the majority's is the median. Raises `JudgeError` if no member answered.
     """
     said = "; ".join(f"{name}: {_in_words(vote)}" for name, vote in votes.items())
     answered = [vote for vote in votes.values() if isinstance(vote, Decision)]
     if not answered:
         raise JudgeError(f"no member of the panel answered ({said})")
     cast = [vote for vote in answered if vote.status != "unsure"]
-    for side in ("pass", "fail"):
-        agreeing = [vote for vote in cast if vote.status == side]
-        if 2 * len(agreeing) > len(votes):
-            counts, first = Counter(vote.option for vote in cast), agreeing[0].answer
-            shares = {option: counts[option] / len(cast) for option in question.options}
-            return question.answer(shares, f"{first.reason} ({said})".strip(), first.quote)
+    passes, fails = ([x for x in cast if x.status == side] for side in ("pass", "fail"))
+    if 2 * len(agreeing := max(passes, fails, key=len)) > len(votes):
+        options = [vote.option for vote in cast]
+        chosen = _typical(question, cast if question.kind == "levels" else agreeing)
+        if question.kind == "levels":
+            options = [chosen.option if vote in agreeing else vote.option for vote in cast]
+        shares = {option: options.count(option) / len(cast) for option in question.options}
+        reason = f"{chosen.answer.reason} ({said})".strip()
+        return question.answer(shares, reason, chosen.answer.quote)
     if not (failing := [option for option in question.options if option not in question.passing]):
         raise JudgeError(f"too few members of the panel answered ({said})")
-    even = {option: 0.5 / len(side) for side in (question.passing, failing) for option in side}
-    return question.answer(even, f"no majority ({said})")
+    against = _typical(question, fails).option if fails else failing[0]
+    return question.answer({question.passing[0]: 0.5, against: 0.5}, f"no majority ({said})")
+
+
+def _typical(question: Question, votes: Sequence[Decision]) -> Decision:
+    """A vote for the median level, or for the most common of other options."""
+    if question.kind == "levels":
+        ordered = sorted(votes, key=lambda vote: question.options.index(vote.option))
+        return ordered[(len(votes) - 1) // 2]
+    return max(votes, key=lambda vote: sum(each.option == vote.option for each in votes))
 
 
 def _in_words(vote: Decision | JudgeError) -> str:

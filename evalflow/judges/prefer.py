@@ -93,6 +93,8 @@ def in_both_orders(as_first: Score, as_second: Score) -> Score:
     for each in (as_first, as_second):
         if each.status == "error":
             return each
+        if each.status == "unsure" and "error" in (each.votes or {}).values():
+            return Score.error(each.explanation)  # a panel's missing votes could have decided it
     if (as_first.value or 0) + (as_second.value or 0) != 1:
         return Score(passed=True, value=0.5, explanation=ORDER_FLIP, cause=ORDER_FLIP)
     winner_first = as_first if as_first.value else as_second

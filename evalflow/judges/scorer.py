@@ -76,9 +76,9 @@ class Decision:
 
     @property
     def option(self) -> str:
-        """The likeliest option among those that fit the status."""
+        """The likeliest option among those that fit the status. A split panel's is a failing one."""
         options: Sequence[str] = self.question.options
-        if self.status != "unsure":
+        if self.status != "unsure" or self.votes:
             passed = self.status == "pass"
             options = [name for name in options if (name in self.question.passing) == passed]
         return max(options, key=self.answer.probabilities.__getitem__)

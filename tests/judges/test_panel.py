@@ -11,6 +11,7 @@ from evalflow import (
     Panel,
     Question,
     ask,
+    correctness,
     faithfulness,
 )
 from evalflow.run.estimate import estimate
@@ -59,6 +60,26 @@ def test_levels_that_differ_vote_together_on_passing():
     helpful = ask("How helpful?", levels=range(1, 6), passing=4)
     score = scored(helpful, panel({4: 1}, {5: 1}, {1: 1}))
     assert (score.status, score.measure) == ("pass", 4)
+
+
+@pytest.mark.parametrize(
+    ("levels", "passing", "measure"),
+    [
+        ((1, 3, 5), None, 3),
+        ((5, 5, 3, 2, 1), None, 3),
+        ((5, 5, 4, 1, 1), 4, 4),
+        ((5, 3), 4, 3),
+        ((2, BROKEN, BROKEN), 4, 2),
+    ],
+)
+def test_its_level_is_the_median_and_errors_do_not_raise_it(levels, passing, measure):
+    judge = panel(*(each if each is BROKEN else {each: 1} for each in levels))
+    assert scored(ask("How helpful?", levels=range(1, 6), passing=passing), judge).measure == measure
+
+
+def test_no_majority_earns_no_credit():
+    score = scored(correctness(), panel(0, BROKEN, BROKEN), attempt(expected_output="30 days"))
+    assert (score.status, score.value) == ("unsure", 0)
 
 
 def test_it_votes_claim_by_claim():

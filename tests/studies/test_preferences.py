@@ -23,12 +23,13 @@ from evalflow import (
 )
 from evalflow.cli import main
 from evalflow.store.labels import LabelFile
-from evalflow.studies.compare.plan import plan_comparison
+from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
 from evalflow.studies.compare.ranking import rank_stored_runs
+from evalflow.studies.compare.runs import VariantRuns
 from evalflow.studies.label.pairs import PairLabelling, find_comparison
 from flows import replies
 from tests.support.data import ROOT
-from tests.support.model_servers import AnthropicServer, Good
+from tests.support.model_servers import AnthropicServer, Fault, Good, OpenAIServer
 
 BETTER = "Which is better?"
 SIZE = {"size": lambda a: Score(measure=a.output)}
@@ -257,6 +258,31 @@ def test_preferences_stop_early_with_a_panel_and_repeats(evaluate, runner):
     found = runner.compare(evaluation, variants, True, by=prefer(BETTER, judge=panel))
     assert (found.best, found.exit_code) == ("long", 0)
     assert all(each.attempts < 150 for each in found.variants.values())
+
+
+def test_a_split_panel_is_a_tie_unless_errors_left_it_split(evaluate, runner):
+    def shorter(state):
+        return "second" if longer(state) == "first" else "first"
+
+    def third(state):
+        return "tie" if state["input"] < 2 else longer(state) if state["input"] < 4 else 1 / 0
+
+    panel = Panel([picking(longer), picking(shorter), picking(third)])
+    found = runner.compare(evaluate(numbers(12)), TEXTS, by=prefer(BETTER, judge=panel))
+    assert (found.pairs[0].outcomes, found.pairs[0].order_flips) == ("ttll" + "?" * 8, 0)
+    assert found.exit_code == 3 and "no vote" in found.warnings[0]
+
+
+@pytest.mark.parametrize("by", [None, prefer(BETTER)])
+def test_a_key_in_the_judges_address_is_never_stored(runner, tmp_path, by):
+    key = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
+    with OpenAIServer(Fault(404)) as server:
+        flags = {"judge": "openai", "judge_model": "m", "judge_url": f"{server.url}/{key}/v1"}
+        origin = VariantsOrigin("flows.replies", "variants")
+        plan = plan_comparison(replies.evaluation, TEXTS, flags, None, origin, by=by or "words")
+        found = runner.execute_study(VariantRuns(plan))
+    assert "[redacted]" in found.to_json()
+    assert not [x for x in tmp_path.rglob("*") if x.is_file() and key.encode() in x.read_bytes()]
 
 
 def test_a_judge_is_shown_files_and_never_a_cut_output(evaluate, runner):
