@@ -1,7 +1,8 @@
 """The command of each study."""
 
+import re
+from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TextIO
 
@@ -13,8 +14,8 @@ from evalflow.core.errors import ConfigError
 from evalflow.core.names import RUN_ID
 from evalflow.engine import execute, execute_study
 from evalflow.engine.lookup import find_report
-from evalflow.reports import progress_bar
-from evalflow.run.loader import load_evaluation
+from evalflow.reports import Report, progress_bar
+from evalflow.run.loader import load_evaluation, load_object
 from evalflow.settings import OFFERS
 from evalflow.store.labels import DEFAULT_LABELS, LabelFile
 from evalflow.store.runs import DEFAULT_RESULTS
@@ -22,7 +23,7 @@ from evalflow.studies.audit import print_audit, run_audit
 from evalflow.studies.bisect.candidates import commits_to_bisect, plan_probes
 from evalflow.studies.bisect.probes import FOR_A_BISECTION, Probes
 from evalflow.studies.calibrate.scoring import run_calibration
-from evalflow.studies.compare.plan import VariantsOrigin, plan_comparison
+from evalflow.studies.compare.plan import MOST_VARIANTS, VariantsOrigin, plan_comparison
 from evalflow.studies.compare.report import Comparison, print_comparison
 from evalflow.studies.compare.runs import FOR_VARIANTS, VariantRuns, compare_stored_runs
 from evalflow.studies.generate.review import CaseReview
@@ -55,6 +56,7 @@ def compare(
     by
         The scorer or metric that decides, or a variable that holds prefer(...). A minus before a
         name says that lower is better. By default, the file's `by`, or else the pass rate.
+        For stored runs, FILE.py[:NAME] names a prefer(...) in the evaluation's file.
     labels
         A file from `evalflow label`, whose labels overrule a judge. By default, labels.jsonl.
     variants
@@ -65,31 +67,44 @@ def compare(
         Take the cases in a random order (see --seed), and stop calling a variant once it is beaten.
     """
     if len(targets) > 1:
-        if variants is not None or stop_early is not None or flags.dry_run:
-            flag = "--dry-run" if flags.dry_run else "--variants" if variants else "--stop-early"
-            raise ConfigError(f"{flag} does not apply to a comparison of stored runs.")
-        refuse_flags(given, _FOR_STORED_RUNS, "a comparison of stored runs")
-        find = partial(
-            find_report, results_dir=given.get("results_dir", DEFAULT_RESULTS), name=name
-        )
-        return _show(compare_stored_runs(targets, find, given, by, labels), flags, out)
-    if (
+        if variants is not None:
+            raise ConfigError("--variants does not apply to a comparison of stored runs.")
+        stored = _stored_runs(targets, given.get("results_dir", DEFAULT_RESULTS), name)
+        if not (in_file := re.fullmatch(r"(.+\.py)(:\w+)?", by or "")):
+            if stop_early is not None or flags.dry_run:
+                flag = "--dry-run" if flags.dry_run else "--stop-early"
+                raise ConfigError(f"{flag} does not apply to a comparison of stored runs.")
+            refuse_flags(given, _FOR_STORED_RUNS, "a comparison of stored runs")
+            return _show(compare_stored_runs(stored, given, by, labels), flags, out)
+        evaluation, chosen = load_evaluation(in_file[1]), load_object(in_file[0], "by")
+        plan = plan_comparison(evaluation, stored, given, stop_early, by=chosen, labels=labels)
+    elif (
         not targets
         or targets[0] in ("latest", "last-green")
         or RUN_ID.fullmatch(Path(targets[0]).name)
     ):
         raise ConfigError("Give a file with `evaluation` and `variants`, or two or more runs.")
-    origin = VariantsOrigin(targets[0], variants or "variants")
-    evaluation = load_evaluation(origin.target)
-    plan = plan_comparison(
-        evaluation, origin.variants(), given, stop_early, origin, by=by, labels=labels
-    )
+    else:
+        origin = VariantsOrigin(targets[0], variants or "variants")
+        evaluation = load_evaluation(origin.target)
+        plan = plan_comparison(
+            evaluation, origin.variants(), given, stop_early, origin, by=by, labels=labels
+        )
     if flags.dry_run:
         return print_dry_run(plan.dry_run(), flags.output, out)
     with nullcontext() if flags.quiet else progress_bar() as listener:
         runs = VariantRuns(plan, listener)
         comparison = execute_study(runs)
     return finish(runs.runs.values(), _show(comparison, flags, out), out)
+
+
+def _stored_runs(targets: Sequence[str], results_dir: str, name: str | None) -> dict[str, Report]:
+    if len(targets) > MOST_VARIANTS:
+        raise ConfigError(f"A comparison takes at most {MOST_VARIANTS} runs, not {len(targets):,}.")
+    reports = [find_report(target, results_dir, name) for target in targets]
+    if len(runs := {report.run_id: report for report in reports}) < len(reports):
+        raise ConfigError("One run is named twice. Give different runs.")
+    return runs
 
 
 def _show(comparison: Comparison, flags: Printing, out: TextIO) -> int:

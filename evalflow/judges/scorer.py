@@ -76,7 +76,7 @@ class Decision:
 
     @property
     def option(self) -> str:
-        """The likeliest option among those that fit the status. A split panel's is a failing one."""
+        """The likeliest option among those that fit the status. On a split panel, it fails."""
         options: Sequence[str] = self.question.options
         if self.status != "unsure" or self.votes:
             passed = self.status == "pass"

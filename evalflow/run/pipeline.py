@@ -135,7 +135,7 @@ class Pipeline:
         if not self._plan.source.has(job):
             return None
         if (stored := self._plan.source.stored.get(job.key)) is not None:
-            return await self._from_stored(job, stored)
+            return await self._from_stored(job, stored) if self._run.results.due(job) else None
         entry = self._run.ledger.attempt(job.key)
         if entry and entry.result.crashed and not self._run.results.due(job):
             self._run.progress.reused += 1

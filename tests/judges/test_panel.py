@@ -74,7 +74,9 @@ def test_levels_that_differ_vote_together_on_passing():
 )
 def test_its_level_is_the_median_and_errors_do_not_raise_it(levels, passing, measure):
     judge = panel(*(each if each is BROKEN else {each: 1} for each in levels))
-    assert scored(ask("How helpful?", levels=range(1, 6), passing=passing), judge).measure == measure
+    assert (
+        scored(ask("How helpful?", levels=range(1, 6), passing=passing), judge).measure == measure
+    )
 
 
 def test_no_majority_earns_no_credit():

@@ -209,6 +209,8 @@ def test_the_example_on_the_command_line(prefect_server, capsys):
     runs = [each.run_id for each in found.variants.values()]
     assert main(["compare", *runs, "--by", "-words", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["best"] == runs[0]
+    assert main(["compare", *runs, "--by", example, "--limit", "8", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["best"] == runs[1]
 
 
 def test_the_page_shows_a_late_difference_and_the_calls(evaluate, runner):
@@ -273,16 +275,32 @@ def test_a_split_panel_is_a_tie_unless_errors_left_it_split(evaluate, runner):
     assert found.exit_code == 3 and "no vote" in found.warnings[0]
 
 
-@pytest.mark.parametrize("by", [None, prefer(BETTER)])
+@pytest.mark.parametrize("by", ["words", prefer(BETTER)])
 def test_a_key_in_the_judges_address_is_never_stored(runner, tmp_path, by):
     key = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
     with OpenAIServer(Fault(404)) as server:
         flags = {"judge": "openai", "judge_model": "m", "judge_url": f"{server.url}/{key}/v1"}
         origin = VariantsOrigin("flows.replies", "variants")
-        plan = plan_comparison(replies.evaluation, TEXTS, flags, None, origin, by=by or "words")
+        plan = plan_comparison(replies.evaluation, TEXTS, flags | {"limit": 2}, None, origin, by=by)
         found = runner.execute_study(VariantRuns(plan))
     assert "[redacted]" in found.to_json()
     assert not [x for x in tmp_path.rglob("*") if x.is_file() and key.encode() in x.read_bytes()]
+
+
+def test_a_stored_run_can_be_a_variant(evaluate, runner):
+    asked, called = [], []
+    by = prefer(BETTER, judge=picking(longer, asked, cost=1, version=1, concurrency=1))
+    evaluation = evaluate(numbers(12), scorers={"any": lambda attempt: True})
+    evaluation.subject = raising(ValueError(), lambda n: called.append(n) or n == 0, TEXTS["long"])
+    variants = {"stored": runner(evaluation), "short": TEXTS["short"]}
+    called.clear()
+    assert runner.compare(evaluation, variants, by=by, budget=10, cache=False).exit_code == 3
+    found = runner.compare(evaluation, variants, by=by, resume=True, cache=False)
+    assert (found.best, found.pairs[0].outcomes, called) == ("stored", "L" + "w" * 11, [])
+    with pytest.raises(ConfigError, match="edited"):
+        runner.compare(evaluation, variants | {"stored": runner(evaluation)}, by=by, resume=True)
+    with pytest.raises(ConfigError, match="no outputs for 1 case"):
+        runner.compare(evaluate(numbers(13)), variants, by=by)
 
 
 def test_a_judge_is_shown_files_and_never_a_cut_output(evaluate, runner):

@@ -12,8 +12,9 @@ from evalflow.core.errors import ConfigError
 from evalflow.core.names import safe_name
 from evalflow.core.origin import program
 from evalflow.core.record import Record, optional
+from evalflow.core.report import RunRecord
 from evalflow.core.score import Score
-from evalflow.core.secrets import Redactor
+from evalflow.core.secrets import Redactor, path_secrets
 from evalflow.core.values import count, encodable, preview, shorten
 from evalflow.judges.prefer import PREFERENCE, Preference
 from evalflow.reports.text import dollars
@@ -30,6 +31,7 @@ from evalflow.store.labels import DEFAULT_LABELS, LabelFile, PairLabel, read_pai
 from evalflow.store.location import Location
 from evalflow.store.runs import Results, read_record
 from evalflow.studies.compare.criteria import ByPreference, Criterion, for_plan
+from evalflow.studies.rescore import rescoring
 from evalflow.subjects import adapt
 
 MOST_VARIANTS = 64
@@ -249,7 +251,7 @@ def plan_comparison(
     by = _restored_by(by, earlier, stop_early) if earlier else by
     origin = origin or VariantsOrigin.of(evaluation, variants)
     # Data may come from a function, and every variant has to get the same cases from it.
-    base = changed(evaluation, subject=next(iter(subjects.values())))
+    base = changed(evaluation, subject=_subject(next(iter(subjects.values()))))
     base.data = rows = read_rows(Settings.of(base, given))
     if by is not None and base.scorers is None:
         base.scorers = _default_scorers(rows)
@@ -268,16 +270,20 @@ def plan_comparison(
     # The same judge objects for all, so that the variants share each judge's limits.
     common = plan_first(shared) if earlier else checked
     scorers = [each for each in common.scorers if each.scorer is not by]
+    # The variants' own plans may hold no judge, but the comparison's results and commands do.
+    secrets = [secret for judge in common.judges for secret in judge.secrets]
+    secrets += path_secrets(common.settings.judge_url or "")
+    redact.learn(secrets)
     plans: dict[str, Plan] = {}
     for (variant, subject), load in zip(subjects.items(), loaders, strict=True):
         full_name = f"{shorten(name, LONGEST_NAME - len(variant) - 3)} · {variant}"
         resume = earlier.runs.get(variant) if earlier else None
         own = {**shared, "resume": resume, "html_out": None, "json_out": None}
-        plan = make_plan(
-            changed(base, subject=subject, name=full_name), own, history=False, load=load
-        )
-        plan.redact.learn(secret for judge in common.judges for secret in judge.secrets)
-        plans[variant] = replace(plan, scorers=scorers, command=checked.command)
+        named = changed(base, subject=_subject(subject), name=full_name)
+        plan = make_plan(named, own, history=False, load=load)
+        plan.redact.learn(secrets)
+        plan = replace(plan, scorers=scorers, command=checked.command)
+        plans[variant] = _from_stored(plan, subject) if isinstance(subject, RunRecord) else plan
     if len({tuple(each.case.name for each in plan.cases) for plan in plans.values()}) > 1:
         raise ConfigError("A case's name holds a secret of one variant. Give it another name.")
     criterion = _criterion(by, common)
@@ -298,6 +304,25 @@ def plan_comparison(
         redact=redact,
         warnings=warnings,
     )
+
+
+def _subject(variant: object) -> object:
+    return partial(_never_called, variant.run_id) if isinstance(variant, RunRecord) else variant
+
+
+def _never_called(run_id: str, input: object) -> None:
+    """Stands for a stored run's subject. By the id, a resume sees if it is given another run."""
+
+
+def _from_stored(plan: Plan, run: RunRecord) -> Plan:
+    """The plan with a stored run's outputs, which today's scorers score again."""
+    source = rescoring(plan, run).source
+    if missing := {job.case.name: job for job in plan.jobs if not source.has(job)}:
+        raise ConfigError(
+            f"Run {run.run_id} has no outputs for {count(len(missing), 'case')} with today's input "
+            f"and repeats, such as {preview(next(iter(missing)))}. Select the cases that it has."
+        )
+    return replace(plan, source=source, commit=run.commit)
 
 
 def _default_scorers(cases: Sequence[Case]) -> dict[str, Any] | None:
@@ -368,7 +393,7 @@ def _subjects(variants: object) -> tuple[dict[str, Any], Redactor]:
         if subject is None or isinstance(subject, EvaluationArguments):
             raise ConfigError(f"The variant {name!r} must be a subject, not {subject!r}.")
         try:
-            secrets += adapt(subject).secrets
+            secrets += adapt(_subject(subject)).secrets
         except ConfigError as error:
             raise ConfigError(f"The variant {name!r}: {error}") from None
     redact = Redactor(secrets)

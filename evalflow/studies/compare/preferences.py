@@ -21,7 +21,7 @@ from evalflow.studies.compare.criteria import ByPreference, Preferred, has_outpu
 from evalflow.studies.compare.in_step import VariantsInStep
 
 _SAME = Score(passed=True, value=0.5, explanation="the outputs are the same")
-_CUT = Score.error("an output is too long to be stored whole, and a judge never sees only a part")
+_CUT = "an output is too long to be stored whole, and a judge never sees only a part"
 
 _Attempts = tuple[Job, AttemptEntry, AttemptEntry]
 """A job, with the variant's attempt and the other's."""
@@ -86,8 +86,11 @@ class Preferences:
             await self._tasks.run(_Decide(self._run, label, entry, (self._variant, other)))
 
         said = [what_was_said(each.result) for each in (ours, theirs)]
-        if (cut := has_cut(said)) or as_text(said[0]) == as_text(said[1]):
-            await decide(_CUT if cut else _SAME)
+        unreadable = (
+            _CUT if has_cut(said) else ours.result.why_no_turns or theirs.result.why_no_turns
+        )
+        if unreadable or as_text(said[0]) == as_text(said[1]):
+            await decide(Score.error(unreadable) if unreadable else _SAME)
             return
         both = [await self._restored(job, each.result) for each in (ours, theirs)]
         for order, (first, second) in enumerate([both, both[::-1]]):

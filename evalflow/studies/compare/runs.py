@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any
@@ -31,7 +31,6 @@ from evalflow.store.runs import DEFAULT_RESULTS, Results
 from evalflow.studies.compare.criteria import ByPreference
 from evalflow.studies.compare.in_step import VariantsInStep
 from evalflow.studies.compare.plan import (
-    MOST_VARIANTS,
     ComparisonManifest,
     ComparisonPlan,
     Comparisons,
@@ -62,7 +61,8 @@ def compare_variants(
 
     Args:
         evaluation: Gives the cases, scorers and limits. Its own subject is not run.
-        variants: The subjects by name, 2 to 64 of them. `grid` builds such a dict.
+        variants: The subjects by name, 2 to 64 of them. `grid` builds such a dict. The report of a
+            stored run may stand for a subject: its outputs are used.
         by: What decides, in place of the pass rate: the name of a scorer or a metric, or
             `prefer(...)`. A minus before a name, as in "-words", says that lower is better.
         labels: The file that `evalflow label` wrote. By default labels.jsonl, if there is one.
@@ -96,22 +96,16 @@ def compare_variants(
 
 
 def compare_stored_runs(
-    targets: Sequence[str],
-    find: Callable[[str], Report],
+    runs: Mapping[str, Report],
     given: Given,
     by: str | None = None,
     labels: str = DEFAULT_LABELS,
 ) -> Comparison:
-    """Compare runs that were made apart. `find` reads the report that a target names."""
-    if len(targets) > MOST_VARIANTS:
-        raise ConfigError(f"A comparison takes at most {MOST_VARIANTS} runs, not {len(targets):,}.")
-    reports = list(map(find, targets))
-    if len(runs := {report.run_id: report for report in reports}) < len(reports):
-        raise ConfigError("One run is named twice. Give different runs.")
+    """Compare runs that were made apart, by the scores that they have."""
     found = rank_stored_runs(runs, by)
     comparison = Comparison(
         **dict(found),
-        name=", ".join(dict.fromkeys(report.name for report in reports)),
+        name=", ".join(dict.fromkeys(report.name for report in runs.values())),
         started=datetime.now(UTC),
         planned_attempts=sum(each.attempts for each in found.variants.values()),
     )
