@@ -248,7 +248,7 @@ def calibrate(
     labels
         A file from `evalflow label`. By default labels.jsonl, if there is one.
     max_error
-        Fit the pass and fail bars apart, to keep disagreement under this share.
+        Fit the pass and fail thresholds apart, to keep disagreement under this share.
     json
         Short for --format json.
     """

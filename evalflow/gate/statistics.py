@@ -75,10 +75,13 @@ def binomial_at_most(hits: int, trials: int, chance: float) -> float:
     """The chance of so few hits, or fewer."""
     if not 0 < chance < 1:
         return float(chance <= 0 or hits >= trials)
-    return sum(
-        exp(_log_comb(trials, each) + each * log(chance) + (trials - each) * log(1 - chance))
-        for each in range(hits + 1)
-    )
+    total = 0.0
+    for each in range(hits, -1, -1):
+        term = exp(_log_comb(trials, each) + each * log(chance) + (trials - each) * log(1 - chance))
+        total += term
+        if each < trials * chance and term <= total * _NEGLIGIBLE:  # the rest are smaller still
+            break
+    return total
 
 
 def wilson(passes: float, total: float, z: float = _Z_95) -> tuple[float, float] | None:

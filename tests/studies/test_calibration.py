@@ -61,7 +61,7 @@ def test_it_says_whether_guidance_helped(labelled, calibrate):
     change = result.scorers["polite"].since_labelling
     assert (change.agreed, change.better, change.worse) == (24, 8, 0)
     assert change.p_value == pytest.approx(2 / 2**8)
-    assert "Since labelling: **better**" in result.markdown()
+    assert "Since labelling: better" in result.markdown()
 
 
 def test_a_judge_is_not_measured_on_its_own_examples(labelled, calibrate):
@@ -76,7 +76,7 @@ def test_a_code_scorer_is_measured_too(labelled, calibrate):
     found = result.scorers["polite"]
     assert (found.judge, found.override, found.current.disagree) == (None, None, 8)
     assert found.disagreements[0].output == "No."
-    assert "| **now** | 24 | 0 | 8 | 8 |" in result.markdown()
+    assert "| now | 24 | 0 | 8 | 8 |" in result.markdown()
 
 
 def test_labels_that_no_longer_apply_are_named(labelled, calibrate):

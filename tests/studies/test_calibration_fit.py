@@ -8,14 +8,14 @@ import pytest
 from evalflow import OverlapJudge
 from evalflow.core.errors import ConfigError
 from evalflow.core.score import Score
+from evalflow.gate.statistics import binomial_at_most
 from evalflow.judges import Correctness, Faithfulness, Thresholds, appropriate, ask
 from evalflow.studies.calibrate.fit import (
     Labelled,
-    _at_most,
     balanced_accuracy,
     calibration,
     kappa,
-    safe_bars,
+    safe_thresholds,
 )
 from evalflow.studies.calibrate.result import Calibration
 from evalflow.studies.calibrate.scoring import run_calibration
@@ -66,7 +66,7 @@ def test_else_the_fewest_but_never_bars_that_decide_nothing():
 def test_bars_that_agree_less_are_not_suggested():
     found = fitted([(0.72, True), (0.73, True), (0.74, False), (0.99, True), (0.01, False)])
     assert (found.current.agree, found.suggested, found.override) == (4, None, None)
-    assert found.note.startswith("Keep the present bars")
+    assert found.note.startswith("Keep the present thresholds")
 
 
 @needs_data
@@ -151,16 +151,16 @@ def test_the_search_over_bars_keeps_its_confidence():
 
     def share_certified(rate):
         samples = ([(chance(), chance() < rate) for _ in range(500)] for _ in range(400))
-        return sum(bool(safe_bars(sample, 0.1, 0.05)) for sample in samples) / 400
+        return sum(bool(safe_thresholds(sample, 0.1, 0.05)) for sample in samples) / 400
 
     assert share_certified(0.101) <= 0.05
     assert share_certified(0.03) > 0.9
 
 
-@pytest.mark.parametrize(("wrong", "n"), [(0, 29), (3, 100), (80, 1000)])
+@pytest.mark.parametrize(("wrong", "n"), [(0, 29), (3, 100), (80, 1000), (300, 1000)])
 def test_the_binomial_tail_is_exact(wrong, n):
     exact = sum(math.comb(n, k) * 0.1**k * 0.9 ** (n - k) for k in range(wrong + 1))
-    assert _at_most(wrong, n, 0.1) == pytest.approx(exact)
+    assert binomial_at_most(wrong, n, 0.1) == pytest.approx(exact)
 
 
 def test_balanced_accuracy_and_kappa():
@@ -179,9 +179,9 @@ def test_a_bad_max_error_is_refused(max_error):
 def test_markdown_and_json():
     found = calibration("a`<b>\n# c", rows([(0.9, True), (0.1, False), (0.4, False)]))
     lines = found.markdown().splitlines()
-    assert lines[0] == r"# Calibration of `` a`<b>\n# c ``"
-    assert "| **now** yes=0.7, no=0.3 | 2 | 1 | 0 | 0 | 1.00 | 1.00 |" in lines
-    assert lines[-2] == found.scorers["it"].override
+    assert lines[0] == r"## Calibration of `` a`<b>\n# c ``"
+    assert "| now `yes=0.7, no=0.3` | 2 | 1 | 0 | 0 | 1.00 | 1.00 |" in lines
+    assert lines[-2].strip() == found.scorers["it"].override
     assert Calibration.model_validate(json.loads(found.model_dump_json())) == found
 
 
@@ -193,7 +193,7 @@ def test_the_suggestion_is_measured_on_rows_that_it_was_not_fitted_on():
 
 def test_a_disagreement_stays_text():
     (row,) = rows([(0.9, False)])
-    hostile = replace(row, output='`<b>"\n# \x1b[2J\x9b\u202e', reason="``")
+    hostile = replace(row, output='`<b>"\n# \x1b[2J\x9b\u202e##[error]', reason="``")
     lines = calibration("app", [hostile]).markdown().splitlines()
-    assert r'  - output: `` `<b>"\n# \u001b[2J\x9b\u202e ``' in lines
+    assert r'  - output: `` `<b>"\n# \x1b[2J\x9b\u202e##\[error] ``' in lines
     assert "  - the label's reason: ``` `` ```" in lines

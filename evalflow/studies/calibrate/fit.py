@@ -12,7 +12,7 @@ from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
 from evalflow.core.score import Score, Status
 from evalflow.core.values import count
-from evalflow.gate.statistics import sign_flip_p
+from evalflow.gate.statistics import binomial_at_most, sign_flip_p
 from evalflow.judges.base import Judge, Question, Thresholds, is_probability
 from evalflow.judges.scorer import Judged, chance, decide, is_choice, sureness
 from evalflow.studies.calibrate.result import (
@@ -24,41 +24,31 @@ from evalflow.studies.calibrate.result import (
     SinceLabelling,
 )
 
-_BARS = (0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)
+_TRIED = (0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)
 _FOLDS = 5
 _MOST_STARTS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Labelled:
-    """A score that was given without escalating, and the right verdict.
-
-    Args:
-        case: The case's name.
-        name: The scorer's name.
-        scorer: The scorer, or `None` if it asks no judge.
-        judge: The judge that answered, if any.
-        score: The score, with the judge's probabilities.
-        label: Whether the output should pass.
-        input: The case's input, as JSON.
-        output: The output, as JSON.
-        reason: Why it has that label.
-        earlier: The scorer's verdict when the label was given, if that is known.
-        is_example: Whether the judge was shown this label.
-        group: The case's group, if it has one.
-    """
+    """A score that was given without escalating, and the right verdict."""
 
     case: str
     name: str
+    """The scorer's."""
     scorer: Judged | None
+    """`None` if it has no thresholds to fit."""
     judge: Judge | None
     score: Score
     label: bool
     input: Any = None
     output: Any = None
     reason: str = ""
+    """For the label."""
     earlier: Status | None = None
+    """The scorer's verdict when the label was given, if that is known."""
     is_example: bool = False
+    """Whether the judge was shown this label."""
     group: str | None = None
 
     @property
@@ -66,27 +56,21 @@ class Labelled:
         """Rows that share it are not independent: a case's repeats, and the cases of a group."""
         return self.group or self.case
 
-    def status(self, bars: Thresholds | None) -> Status:
+    def status(self, thresholds: Thresholds | None) -> Status:
         """The status that the score would have at these thresholds."""
         if self.scorer is None or self.score.probabilities is None:  # it took no judge
             return self.score.status
-        return decide(self.scorer.question, self.score.probabilities, bars)
+        return decide(self.scorer.question, self.score.probabilities, thresholds)
 
-    def disagrees(self, bars: Thresholds | None) -> bool:
+    def disagrees(self, thresholds: Thresholds | None) -> bool:
         """Whether the score would be a pass or a fail against its label."""
-        return self.status(bars) == ("fail" if self.label else "pass")
+        return self.status(thresholds) == ("fail" if self.label else "pass")
 
 
 def calibration(
     name: str, rows: Iterable[Labelled], *, max_error: float | None = None
 ) -> Calibration:
-    """Compare scores with their labels, and suggest thresholds for each scorer.
-
-    Args:
-        name: The evaluation's name.
-        rows: The labelled scores.
-        max_error: If given, fit thresholds that keep disagreement under this share.
-    """
+    """Compare scores with their labels, and suggest thresholds for each scorer."""
     check_max_error(max_error)
     by_scorer = defaultdict(list)
     for row in rows:
@@ -96,7 +80,6 @@ def calibration(
 
 
 def check_max_error(max_error: float | None) -> None:
-    """Raise `ConfigError` unless `max_error` is `None` or lies between 0 and 1."""
     if max_error is not None and not (is_probability(max_error) and 0 < max_error < 1):
         raise ConfigError(f"max_error must be between 0 and 1, such as 0.1, not {max_error!r}.")
 
@@ -142,15 +125,17 @@ def _calibrate(labelled: Sequence[Labelled], max_error: float | None) -> ScorerC
     if scorer is None or now is None:
         return measured
     fit = partial(_fit, question=scorer.question, now=now, max_error=max_error)
-    bars, note = fit(rows)
-    held_out = bars and _counted(_held_out(rows, lambda rest: fit(rest)[0] or now), bars)
+    thresholds, note = fit(rows)
+    held_out = thresholds and _counted(
+        _held_out(rows, lambda rest: fit(rest)[0] or now), thresholds
+    )
     return measured.model_copy(
         update={
             "by": "sure" if is_choice(scorer.question) else "yes",
             "table": _table(rows, scorer.question, now),
-            "suggested": bars and _agreement(rows, bars),
+            "suggested": thresholds and _agreement(rows, thresholds),
             "held_out": held_out,
-            "override": bars and scorer.override(bars),
+            "override": thresholds and scorer.override(thresholds),
             "note": note,
         }
     )
@@ -179,10 +164,10 @@ def _since_labelling(rows: Sequence[Labelled], now: Thresholds | None) -> SinceL
 
 def _table(rows: Sequence[Labelled], question: Question, now: Thresholds) -> list[Agreement]:
     if is_choice(question):
-        tried = [replace(now, sure=bar) for bar in (0.4, 0.5, *_BARS)]
+        tried = [replace(now, sure=bar) for bar in (0.4, 0.5, *_TRIED)]
     else:
-        tried = [replace(now, yes=bar, no=round(1 - bar, 2)) for bar in _BARS]
-    return [_agreement(rows, bars) for bars in tried]
+        tried = [replace(now, yes=bar, no=round(1 - bar, 2)) for bar in _TRIED]
+    return [_agreement(rows, thresholds) for thresholds in tried]
 
 
 def _fit(
@@ -191,7 +176,7 @@ def _fit(
     """The thresholds to suggest, if any, and a note on them."""
     judged = [row for row in rows if row.score.probabilities is not None]
     if len({row.label for row in judged}) < 2:
-        return None, "No bars can be fitted: that takes verdicts on both kinds of label."
+        return None, "No thresholds can be fitted: that takes verdicts on both kinds of label."
     if max_error is None:
         return _least_disagreement(_table(rows, question, now), _agreement(rows, now), now)
     # The bound needs independent rows, so it takes one from each case or group.
@@ -205,12 +190,12 @@ def _held_out(
     """Cross-validation by group: each row's status at thresholds fitted on the other folds."""
     units = sorted({row.unit for row in rows}, key=digest)
     fold_of = {unit: number % _FOLDS for number, unit in enumerate(units)}
-    bars = [fit([row for row in rows if fold_of[row.unit] != fold]) for fold in range(_FOLDS)]
-    return [(row.status(bars[fold_of[row.unit]]), row.label) for row in rows]
+    thresholds = [fit([row for row in rows if fold_of[row.unit] != fold]) for fold in range(_FOLDS)]
+    return [(row.status(thresholds[fold_of[row.unit]]), row.label) for row in rows]
 
 
-def _agreement(rows: Sequence[Labelled], bars: Thresholds | None) -> Agreement:
-    return _counted([(row.status(bars), row.label) for row in rows], bars)
+def _agreement(rows: Sequence[Labelled], thresholds: Thresholds | None) -> Agreement:
+    return _counted([(row.status(thresholds), row.label) for row in rows], thresholds)
 
 
 def _agreement_of(member: str, rows: Sequence[Labelled]) -> Agreement:
@@ -219,11 +204,11 @@ def _agreement_of(member: str, rows: Sequence[Labelled]) -> Agreement:
     return _counted([vote for vote in votes if vote[0] not in ("error", "skip")], None)
 
 
-def _counted(verdicts: Sequence[tuple[Status, bool]], bars: Thresholds | None) -> Agreement:
+def _counted(verdicts: Sequence[tuple[Status, bool]], thresholds: Thresholds | None) -> Agreement:
     seen = Counter(verdicts)
     pairs = [(status == "pass", label) for status, label in verdicts]
     return Agreement(
-        thresholds=bars,
+        thresholds=thresholds,
         agree=seen["pass", True] + seen["fail", False],
         unsure=seen["unsure", True] + seen["unsure", False],
         disagree=seen["pass", False] + seen["fail", True],
@@ -237,22 +222,26 @@ def _least_disagreement(
     table: Sequence[Agreement], current: Agreement, now: Thresholds
 ) -> tuple[Thresholds | None, str]:
     def rank(line: Agreement) -> tuple[float, ...]:
-        bars = line.thresholds or now
-        return line.disagree, -line.agree, abs(bars.yes - now.yes) + abs(bars.sure - now.sure)
+        thresholds = line.thresholds or now
+        return (
+            line.disagree,
+            -line.agree,
+            abs(thresholds.yes - now.yes) + abs(thresholds.sure - now.sure),
+        )
 
-    # Stricter bars always disagree less, but each verdict that they give up is a miss at the gate.
+    # Stricter thresholds always disagree less, but each verdict that they give up is a miss at the gate.
     useful = [line for line in [current, *table] if line.agree >= max(current.agree, 1)]
     best = min(useful, key=rank, default=None)
     if best is None:
-        return None, "No bars give a verdict that agrees with a label."
+        return None, "No thresholds give a verdict that agrees with a label."
     if best is current:
-        return None, "Keep the present bars: no others agree as often and disagree less."
+        return None, "Keep the present thresholds: no others agree as often and disagree less."
     if best.disagree:
         return (
             best.thresholds,
-            f"Of the bars that agree as often as now, these disagree least: {best.disagree}.",
+            f"Of the thresholds that agree as often as now, these disagree least: {best.disagree}.",
         )
-    return best.thresholds, "These bars decide the most with no confident disagreement."
+    return best.thresholds, "These thresholds decide the most with no confident disagreement."
 
 
 def _fit_sure(
@@ -262,7 +251,7 @@ def _fit_sure(
     verdicts = [
         (sureness(question, row.score.probabilities or {}), row.disagrees(None)) for row in decided
     ]
-    if safe := safe_bars(verdicts, max_error, RISK):
+    if safe := safe_thresholds(verdicts, max_error, RISK):
         return replace(now, sure=safe[0]), _kept("verdicts", max_error)
     return None, _too_few("verdicts", max_error, RISK)
 
@@ -272,9 +261,11 @@ def _fit_apart(
 ) -> tuple[Thresholds | None, str]:
     risk = RISK / 2
     chances = [(chance(question, row.score.probabilities or {}), row.label) for row in rows]
-    passing = safe_bars([(p, not label) for p, label in chances], max_error, risk)
+    passing = safe_thresholds([(p, not label) for p, label in chances], max_error, risk)
     passing = [bar for bar in passing if bar > 0]
-    failing = [-bar for bar in safe_bars([(-p, label) for p, label in chances], max_error, risk)]
+    failing = [
+        -bar for bar in safe_thresholds([(-p, label) for p, label in chances], max_error, risk)
+    ]
     if not passing and not failing:
         return None, _too_few("passes or of fails", max_error, risk)
     if passing and failing:
@@ -282,10 +273,10 @@ def _fit_apart(
     else:
         fitted, other, edge = ("passes", "fails", 0) if passing else ("fails", "passes", 1)
         note = _too_few(other, max_error, risk)
-        if any(p == edge for p, _ in chances):  # no bar can leave these unsure
+        if any(p == edge for p, _ in chances):  # no threshold can leave these unsure
             return None, note
         note = f"{_kept(fitted, max_error)} {note} So all the rest are left unsure."
-    # Both lists start with the loosest bar. Where they overlap, a wrong pass is the worse fault.
+    # Both lists start with the loosest threshold. Where they overlap, a wrong pass is the worse fault.
     for no in failing or [0.0]:
         if (passing or [1.0])[-1] > no:
             yes = next(bar for bar in passing or [1.0] if bar > no)
@@ -295,7 +286,7 @@ def _fit_apart(
 
 def _kept(verdicts: str, max_error: float) -> str:
     return (
-        f"With 95% confidence, under {max_error * 100:g}% of {verdicts} disagree at these bars, "
+        f"With 95% confidence, under {max_error * 100:g}% of {verdicts} disagree at these thresholds, "
         "on cases like these."
     )
 
@@ -310,28 +301,14 @@ def _too_few(verdicts: str, max_error: float, risk: float) -> str:
 
 
 def balanced_accuracy(pairs: Iterable[tuple[bool, bool]]) -> float | None:
-    """Return the mean of two shares: good outputs that pass, and bad outputs that do not.
-
-    Args:
-        pairs: `(passed, label)` for each output.
-
-    Returns:
-        A number from 0 to 1, where 0.5 is chance. `None` unless both labels occur.
-    """
+    """Of `(passed, label)` pairs: the mean share of good outputs that pass and bad that do not."""
     seen = Counter(pairs)
     good, bad = (seen[True, label] + seen[False, label] for label in (True, False))
     return (seen[True, True] / good + seen[False, False] / bad) / 2 if good and bad else None
 
 
 def kappa(pairs: Sequence[tuple[bool, bool]]) -> float | None:
-    """Return Cohen's kappa, the agreement between verdicts and labels beyond chance.
-
-    Args:
-        pairs: `(passed, label)` for each output.
-
-    Returns:
-        A number up to 1, where 0 is chance. `None` if verdicts and labels all have one value.
-    """
+    """Cohen's kappa of `(passed, label)` pairs: agreement beyond chance."""
     rows = len(pairs)
     passes, good = sum(passed for passed, _ in pairs), sum(label for _, label in pairs)
     by_chance = passes * good + (rows - passes) * (rows - good)
@@ -344,7 +321,9 @@ def fewest_rows(max_error: float, risk: float) -> int:
     return math.ceil(math.log(risk) / math.log1p(-max_error))
 
 
-def safe_bars(rows: Iterable[tuple[float, bool]], max_error: float, risk: float) -> list[float]:
+def safe_thresholds(
+    rows: Iterable[tuple[float, bool]], max_error: float, risk: float
+) -> list[float]:
     """Find the confidence thresholds above which the error rate is under `max_error`.
 
     `rows` are `(confidence, wrong)`. The result has the loosest threshold first, and the chance
@@ -365,7 +344,7 @@ def safe_bars(rows: Iterable[tuple[float, bool]], max_error: float, risk: float)
     for bar, (taken, wrong) in steps.items():
         reached = bisect_right(starts, taken)
         held, entered = held + reached - entered, reached
-        if held and _at_most(wrong, taken, max_error) <= risk * held / len(starts):
+        if held and binomial_at_most(wrong, taken, max_error) <= risk * held / len(starts):
             safe.append(bar)
         else:
             held = 0
@@ -379,17 +358,3 @@ def _starts(rows: int, max_error: float, risk: float) -> list[int]:
         if starts[-1] <= rows / 2:
             return starts
     return [fewest_rows(max_error, risk)]
-
-
-def _at_most(wrong: int, rows: int, rate: float) -> float:
-    """The binomial chance of this few errors or fewer, or 1 if `rate` predicts no more."""
-    if wrong >= rows * rate:
-        return 1.0
-    ways = math.lgamma(rows + 1) - math.lgamma(wrong + 1) - math.lgamma(rows - wrong + 1)
-    term = total = math.exp(ways + wrong * math.log(rate) + (rows - wrong) * math.log1p(-rate))
-    for errors in range(wrong, 0, -1):
-        term *= errors / (rows - errors + 1) * (1 - rate) / rate
-        total += term
-        if term <= total * 1e-16:
-            break
-    return total

@@ -1,14 +1,30 @@
 """What a calibration found, and its Markdown."""
 
-import re
 from collections.abc import Iterator
+from functools import partial
+from operator import itemgetter
 from typing import Any, Literal
 
 from pydantic import Field
 
 from evalflow.core.record import Record
-from evalflow.core.values import count, preview
+from evalflow.core.values import as_text, count
 from evalflow.judges.base import Thresholds
+from evalflow.reports.document import (
+    Block,
+    Column,
+    Document,
+    Item,
+    Items,
+    Paragraph,
+    Section,
+    Span,
+    Table,
+    Text,
+    name,
+)
+from evalflow.reports.markdown import markdown
+from evalflow.reports.text import label
 
 RISK = 0.05
 """The chance of a false claim, that a scorer has changed or that a bound holds."""
@@ -100,48 +116,56 @@ class Calibration(Record):
 
     def markdown(self) -> str:
         """Return a table and a suggestion for each scorer, as Markdown."""
-        blocks = [f"# Calibration of {_code(self.name)}"]
-        blocks += (f"Warning: {_code(warning, 500)}" for warning in self.warnings)
-        for name, scorer in self.scorers.items():
-            blocks += [f"## {_code(name)}", *_blocks(scorer)]
-        return "\n\n".join(blocks) + "\n"
+        sections = [Section(name(key), list(_blocks(each))) for key, each in self.scorers.items()]
+        title: Text = ["Calibration of ", name(self.name)]
+        return markdown(Document(title, warnings=self.warnings, sections=sections))
 
 
-def _blocks(scorer: ScorerCalibration) -> Iterator[str]:
-    judge = _code(f"{scorer.judge} {scorer.model or ''}".strip()) if scorer.judge else "code"
+def _blocks(scorer: ScorerCalibration) -> Iterator[Block]:
+    judge = name(f"{scorer.judge} {scorer.model or ''}".strip()) if scorer.judge else "code"
     examples = f", {scorer.examples:,} shown to the judge as examples" if scorer.examples else ""
-    yield (
-        f"{count(scorer.labelled, 'label')}, judged by {judge}. Left out below: "
-        f"{count(scorer.errors, 'error')}, {scorer.skipped:,} skipped{examples}."
-    )
+    left_out = f"Left out below: {count(scorer.errors, 'error')}, {scorer.skipped:,} skipped"
+    labels = count(scorer.labelled, "label")
+    yield Paragraph([f"{labels}, judged by ", judge, f". {left_out}{examples}."])
     if scorer.since_labelling:
-        yield _since(scorer.since_labelling)
+        yield Paragraph(_since(scorer.since_labelling))
     if scorer.first_error:
-        yield f"The first error: {_code(scorer.first_error)}"
-    lines = [
-        "| thresholds | agree | unsure | disagree | false passes | balanced accuracy | kappa |",
-        "|---|--:|--:|--:|--:|--:|--:|",
-        *(_line(scorer, line) for line in scorer.table),
-        _line(scorer, scorer.current, "**now** "),
-    ]
-    for name, member in scorer.members.items():
-        lines.append(_line(scorer, member, _code(name.replace("|", "/"))))
-    if scorer.suggested:
-        lines.append(_line(scorer, scorer.suggested, "**suggested** "))
-    if scorer.held_out:
-        lines.append(_line(scorer, scorer.held_out, "**suggested, on held-out rows**", bars=False))
-    yield "\n".join(lines)
-    if scorer.disagreements:
-        yield "Disagreeing now:"
-        yield "\n".join(map(_disagreement, scorer.disagreements))
-    yield scorer.note
+        yield Paragraph(["The first error: ", _code(scorer.first_error)])
+    yield _table(scorer)
+    if wrong := scorer.disagreements:
+        yield Paragraph(f"Disagreeing now: {len(wrong):,}. The JSON report has each in full.")
+        yield Items(wrong, _disagreement)
+    yield Paragraph(scorer.note)
     if scorer.override:
-        for_judge = scorer.override.startswith(Thresholds.__name__)
-        if for_judge:
-            yield "Give this scorer's judge these `thresholds=`:"
-        else:
-            yield "Use this scorer, with any `judge=`, `guidance=` and `examples=` that it has:"
-        yield f"```python\n{scorer.override}\n```"
+        advice = "Use this scorer, with any judge, guidance and examples that it has:"
+        if scorer.override.startswith(Thresholds.__name__):
+            advice = "Give this scorer's judge these thresholds:"
+        yield Items.of([Item(advice, excerpt=[scorer.override])])
+
+
+def _table(scorer: ScorerCalibration) -> Block:
+    def row(title: str, agreement: Agreement) -> tuple[Text, Agreement]:
+        if (at := agreement.thresholds) is None:
+            return title, agreement
+        shown = f"sure={at.sure:g}" if scorer.by == "sure" else f"yes={at.yes:g}, no={at.no:g}"
+        return [title and f"{title} ", Span(shown, "code")], agreement
+
+    rows = [*(row("", each) for each in scorer.table), row("now", scorer.current)]
+    rows += [(name(member), each) for member, each in scorer.members.items()]
+    if scorer.suggested and scorer.held_out:
+        rows += [
+            row("suggested", scorer.suggested),
+            ("suggested, on held-out rows", scorer.held_out),
+        ]
+    columns: list[Column[tuple[Text, Agreement]]] = [Column("thresholds", itemgetter(0), left=True)]
+    for field in ("agree", "unsure", "disagree", "false_passes", "balanced_accuracy", "kappa"):
+        columns.append(Column(field.replace("_", " "), partial(_figure, field)))
+    return Table(rows, columns)
+
+
+def _figure(field: str, row: tuple[Text, Agreement]) -> str:
+    number = getattr(row[1], field)
+    return "-" if number is None else f"{number:,}" if isinstance(number, int) else f"{number:.2f}"
 
 
 def _since(change: SinceLabelling) -> str:
@@ -149,38 +173,19 @@ def _since(change: SinceLabelling) -> str:
     if not change.better + change.worse:
         return f"Since labelling: no change. It agrees on {now:,} of {change.outputs:,}."
     way = "better" if now > change.agreed else "worse"
-    finding = f"**{way}**" if change.p_value <= RISK else "no clear change"
     return (
-        f"Since labelling: {finding}. It agreed on {change.agreed:,} of {change.outputs:,}, and "
-        f"now on {now:,} ({change.better:,} gained, {change.worse:,} lost; "
-        f"p = {change.p_value:.2g})."
+        f"Since labelling: {way if change.p_value <= RISK else 'no clear change'}. It agreed on "
+        f"{change.agreed:,} of {change.outputs:,}, and now on {now:,} ({change.better:,} gained, "
+        f"{change.worse:,} lost; p = {change.p_value:.2g})."
     )
 
 
-def _disagreement(row: Disagreement) -> str:
+def _disagreement(row: Disagreement) -> Item:
     verdicts = "fails, but is labelled pass" if row.label else "passes, but is labelled fail"
-    lines = [f"- {_code(row.case)} {verdicts}"]
-    lines += (f"  - {name}: {_code(getattr(row, name), 400)}" for name in ("input", "output"))
     reasons = {"the scorer's reason": row.reason, "the label's reason": row.label_reason}
-    lines += (f"  - {whose}: {_code(reason, 400)}" for whose, reason in reasons.items() if reason)
-    return "\n".join(lines)
+    shown = {"input": row.input, "output": row.output} | {k: x for k, x in reasons.items() if x}
+    return Item(name(row.case), verdicts, details=[[f"{k}: ", _code(x)] for k, x in shown.items()])
 
 
-def _line(scorer: ScorerCalibration, line: Agreement, label: str = "", bars: bool = True) -> str:
-    shown = ""
-    if bars and (at := line.thresholds):
-        shown = f"sure={at.sure:g}" if scorer.by == "sure" else f"yes={at.yes:g}, no={at.no:g}"
-    counts = (f"{n:,}" for n in (line.agree, line.unsure, line.disagree, line.false_passes))
-    rates = ("–" if x is None else f"{x:.2f}" for x in (line.balanced_accuracy, line.kappa))
-    return f"| {' | '.join([(label + shown).strip(), *counts, *rates])} |"
-
-
-def _code(value: object, most: int = 200) -> str:
-    """Users' text on one line, in a code span that it cannot close."""
-    line = preview(value, most)
-    if isinstance(value, str) and value.strip():
-        line = line[1:].removesuffix('"')
-        line = re.sub(r'\\(["\\])', r"\1", line)  # quotes need no escape here
-    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-    longest = max(map(len, re.findall("`+", line)), default=0)
-    return f"{'`' * (longest + 1)} {line} {'`' * (longest + 1)}" if longest else f"`{line}`"
+def _code(value: object) -> Span:
+    return Span(label(as_text(value), 400), "code")
