@@ -48,14 +48,7 @@ async def grade(
 ) -> dict[str, Score]:
     """Score an attempt with scorers that share a judge, in as few requests as possible.
 
-    Args:
-        scorers: The scorers by name.
-        attempt: The attempt to score.
-        judge: The first judge to ask. With `None`, a scorer that needs one gives an error.
-        send: Called for each request, to get its answers.
-
-    Returns:
-        The scores by name. Those that wait for an answer are left out, so grade again later.
+    `judge` is the first to ask. A score that waits for an answer is left out: grade again later.
     """
     scorers = _for_case(scorers, attempt)
     scores, groups = _prepare(scorers, attempt, judge)

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import StrictBool, ValidationError, field_validator
+from pydantic import AfterValidator, StrictBool, ValidationError
 
 from evalflow.core.attempt import AttemptResult
 from evalflow.core.errors import ConfigError
@@ -45,6 +45,15 @@ class Draw(Record):
     run: str
     seed: int
 
+    @property
+    def id(self) -> tuple[object, ...]:
+        return self.run, self.seed
+
+
+_redactor = cache(Redactor)
+Reason = Annotated[str, AfterValidator(lambda reason: reason and _redactor()(reason))]
+"""A person types it, so it is the one text here that no run has redacted."""
+
 
 class _Verdict(Record):
     format: Literal[1] = 1
@@ -53,7 +62,7 @@ class _Verdict(Record):
     case: str
     scorer: str
     label: StrictBool
-    reason: str = ""
+    reason: Reason = ""
     verdict: Status | None = None
     """The scorer's own verdict when the label was given, before any escalation."""
     sample: Draw | None = None
@@ -65,17 +74,6 @@ class _Verdict(Record):
     """A digest of what a judged scorer asked."""
     criterion: str | None = None
     """What a code scorer looked for, if the page said."""
-
-    @field_validator("reason")
-    @classmethod
-    def _without_secrets(cls, reason: str) -> str:
-        """A person types it, so it is the one text here that no run has redacted."""
-        return reason and _redactor()(reason)
-
-
-@cache
-def _redactor() -> Redactor:
-    return Redactor()
 
 
 class Label(AttemptResult, _Verdict):
@@ -139,6 +137,11 @@ class PairDraw(Draw):
     judges: str
     """A digest of the judges that it checks."""
 
+    @property
+    def id(self) -> tuple[object, ...]:
+        """A larger sample goes on from a smaller one, so the size is no part of it."""
+        return self.run, self.seed, self.judges
+
 
 class PairLabel(Record):
     """Which of two outputs is better, with all that the labeller saw. It names no variant."""
@@ -151,18 +154,13 @@ class PairLabel(Record):
     rubric: str
     """A digest of what the judges were asked."""
     label: Literal["first", "second", "tie"]
-    reason: str = ""
+    reason: Reason = ""
     sample: PairDraw
     input: Any
     expected_output: Any
     references: dict[str, Any]
     first: dict[str, Any]
     second: dict[str, Any]
-
-    @field_validator("reason")
-    @classmethod
-    def _without_secrets(cls, reason: str) -> str:
-        return reason and _redactor()(reason)
 
     @cached_property
     def key(self) -> str:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, cast
+from typing import ClassVar, NamedTuple
 
 from evalflow.core.file import File
 from evalflow.core.values import count
@@ -11,7 +11,7 @@ from evalflow.reports.text import label
 from evalflow.store.caches import FileStore
 from evalflow.store.location import Location
 from evalflow.studies.generate.review import CaseReview
-from evalflow.studies.label.pairs import Choice, PairLabelling
+from evalflow.studies.label.pairs import PairLabelling
 from evalflow.studies.label.sample import Labelling
 
 
@@ -137,15 +137,15 @@ class Pairs(_Sample):
 
     @property
     def answers(self) -> list[Answer | None]:
-        given = zip(self.labelling.labels, self.labelling.reasons, strict=True)
-        return [Answer(choice, {"reason": reason}) if choice else None for choice, reason in given]
+        given = zip(self.labelling.choices, self.labelling.labels, strict=True)
+        return [Answer(said, {"reason": x.reason}) if said and x else None for said, x in given]
 
     @property
     def summary(self) -> str | None:
         return self.labelling.summary
 
     def give(self, position: int, answer: Answer) -> None:
-        self.labelling.give(position, cast(Choice, answer.choice), answer.texts.get("reason", ""))
+        self.labelling.give(position, answer.choice, answer.texts.get("reason", ""))
 
 
 class Cases(Items):

@@ -372,7 +372,7 @@ class TestLabels:
         labelling = self.open(compare())
         assert self.label(labelling, [0, 1, *range(3, 14)]).pairs[0].corrected.labels == 2
         labelling.give(0, "tie")
-        assert labelling.labels[0] != "tie"
+        assert labelling.choices[0] != "tie"
         assert LabelFile.at("labels.jsonl").read(labelling.comparison.name) == []
 
     def test_they_correct_a_win_rate_from_python(self, compare):

@@ -229,7 +229,7 @@ def _least_disagreement(
             abs(thresholds.yes - now.yes) + abs(thresholds.sure - now.sure),
         )
 
-    # Stricter thresholds always disagree less, but each verdict that they give up is a miss at the gate.
+    # Stricter ones always disagree less, but each verdict that they give up is a miss at the gate.
     useful = [line for line in [current, *table] if line.agree >= max(current.agree, 1)]
     best = min(useful, key=rank, default=None)
     if best is None:
@@ -276,7 +276,7 @@ def _fit_apart(
         if any(p == edge for p, _ in chances):  # no threshold can leave these unsure
             return None, note
         note = f"{_kept(fitted, max_error)} {note} So all the rest are left unsure."
-    # Both lists start with the loosest threshold. Where they overlap, a wrong pass is the worse fault.
+    # Both lists start with the loosest. Where they overlap, a wrong pass is the worse fault.
     for no in failing or [0.0]:
         if (passing or [1.0])[-1] > no:
             yes = next(bar for bar in passing or [1.0] if bar > no)
@@ -286,8 +286,8 @@ def _fit_apart(
 
 def _kept(verdicts: str, max_error: float) -> str:
     return (
-        f"With 95% confidence, under {max_error * 100:g}% of {verdicts} disagree at these thresholds, "
-        "on cases like these."
+        f"With 95% confidence, under {max_error * 100:g}% of {verdicts} disagree at these "
+        "thresholds, on cases like these."
     )
 
 

@@ -246,7 +246,9 @@ class _Layout:
         uneven = len({each.cases for each in variants}) > 1
         errors = any(each.errors for each in variants)
         by, passes = self.comparison.by, self._shows_pass_rate
-        title = "judge's win rate" if by.kind == "preference" else name(by.name, 24)
+        title: Text = "judge's win rate" if by.kind == "preference" else name(by.name, 24)
+        if by.unit == "dollars":  # the metric itself is a total
+            title = [title, " of a case"]
         scorers = [each for each in scorers if each != by.name and passes]
         metrics = [each for each in metrics if each != by.name]
         columns: list[Column[str]] = [

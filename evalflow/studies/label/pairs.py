@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from evalflow.core.attempt import AttemptResult
@@ -17,6 +16,7 @@ from evalflow.store.location import Location, locked
 from evalflow.store.runs import RunFolder, read_record
 from evalflow.studies.compare.ranking import beaten_by, best_of
 from evalflow.studies.compare.report import Comparison, corrected_in_words, ranked
+from evalflow.studies.label.sample import Sample
 from evalflow.studies.label.win_rate import corrected_lead, judged_pair, labels_p, to_label
 
 Choice = Literal["first", "second", "tie"]
@@ -30,30 +30,24 @@ class BlindPair(NamedTuple):
     second: AttemptResult
 
 
-class PairLabelling:
-    """One pair's sample in one comparison. Outputs are named by their position in the sample.
+class PairLabelling(Sample[PairLabel]):
+    """A sample of two variants' outputs. By default, `variants` are the two leaders."""
 
-    `variants` names the pair. By default it is the two leaders.
-    """
+    _draw: PairDraw
 
     def __init__(
         self,
         comparison: Comparison,
-        variants: Sequence[str] | None,
+        variants: tuple[str, str] | None,
         file: LabelFile,
         *,
         size: int,
         seed: int,
     ) -> None:
-        if size < 1:
-            raise ConfigError(f"--sample must be 1 or more, not {size}.")
-        if variants is not None and len(variants) != 2:
-            raise ConfigError(f"Name two variants to label, not {len(variants)}.")
+        super().__init__(comparison.folder or ".", file, size)
         # The judge's leaders, so that labels do not change which pair a restart opens.
         pair = judged_pair(comparison, *(variants or list(ranked(_decided(comparison, [])))[:2]))
-        self.comparison, self.file = comparison, file
-        self.folder = Location.of(comparison.folder or ".")
-        self.question = comparison.by.question
+        self.comparison, self.question = comparison, comparison.by.question
         above = self.folder.path.rpartition("comparisons/")[0]
         self.results = replace(self.folder, path=above or ".")
         self._runs = _stored_runs(comparison, self.results)
@@ -64,21 +58,14 @@ class PairLabelling:
         ]
         if not self.sample:
             raise ConfigError(f"{pair.a} and {pair.b} have no different outputs to label.")
+        self._keys = [self._outputs.key(each.case.name) for each in self.sample]
         self.reload()
-        file.location.check_writable("--labels")
 
     @property
-    def labels(self) -> list[Choice | None]:
-        """Each pair's label, if it has one, by the order in which this sample shows it."""
-        found = (
-            (self._labels.get(key), shown)
-            for key, shown in zip(self._keys, self.sample, strict=True)
-        )
-        return [_as_shown(label, shown.first) if label else None for label, shown in found]
-
-    @property
-    def reasons(self) -> list[str]:
-        return [label.reason if label else "" for label in map(self._labels.get, self._keys)]
+    def choices(self) -> list[Choice | None]:
+        """What each label says, by the order in which this sample shows the outputs."""
+        labelled = zip(self.labels, self.sample, strict=True)
+        return [_as_shown(label, shown.first) if label else None for label, shown in labelled]
 
     @property
     def rate(self) -> CorrectedRate | None:
@@ -89,26 +76,6 @@ class PairLabelling:
     def summary(self) -> str | None:
         """The judge's win rate and the corrected one, as a sentence that names the variants."""
         return corrected_in_words(self.pair) if self.rate else None
-
-    def last_labelled(self) -> int | None:
-        """The position of the last label that was given in this sample."""
-        labels = enumerate(map(self._labels.get, self._keys))
-        return max((at for at, x in labels if x and _id(x.sample) == _id(self._draw)), default=None)
-
-    def give(self, position: int, label: Choice, reason: str = "") -> None:
-        """Save a label. A second one for the same outputs is ignored."""
-        self.reload()
-        if self._keys[position] not in self._labels:
-            self.file.add(self._outputs.as_label(self.sample[position], self._draw, label, reason))
-            self.reload()
-
-    def explain(self, position: int, reason: str) -> None:
-        self.file.explain(self._labels[self._keys[position]], reason)
-        self.reload()
-
-    def undo(self, position: int) -> None:
-        self.file.remove(self._outputs.as_label(self.sample[position], self._draw))
-        self.reload()
 
     def publish(self) -> None:
         """Put what the labels decide into comparison.json and comparison.html."""
@@ -131,9 +98,8 @@ class PairLabelling:
         turns = [turn.model_copy(update=calls(turn.steps)) for turn in attempt.turns or ()]
         return attempt.model_copy(update=calls(attempt.steps) | {"turns": turns})
 
-    @cached_property
-    def _keys(self) -> list[str]:
-        return [self._outputs.key(each.case.name) for each in self.sample]
+    def _label_for(self, position: int, label: Choice, reason: str) -> PairLabel:
+        return self._outputs.as_label(self.sample[position], self._draw, label, reason)
 
     def reload(self) -> None:
         self._labels = {each.key: each for each in self.file.read_pairs(self.comparison.name)}
@@ -199,12 +165,12 @@ class _Outputs:
         return PairDraw(run=digest(runs)[:12], seed=seed, size=size, judges=judges)
 
     def order(self, draw: PairDraw) -> list[str]:
-        return sorted(self._cases, key=lambda case: digest([_id(draw), case]))
+        return sorted(self._cases, key=lambda case: digest([draw.id, case]))
 
     def blind(self, case: str, draw: PairDraw) -> BlindPair:
         both = (self._a[case].attempts[0], self._b[case].attempts[0])
         return BlindPair(
-            self._a[case], *sorted(both, key=lambda x: digest([_id(draw), case, seen_of(x)]))
+            self._a[case], *sorted(both, key=lambda x: digest([draw.id, case, seen_of(x)]))
         )
 
     def key(self, case: str) -> str:
@@ -220,7 +186,7 @@ class _Outputs:
             question=by.question or "",
             rubric=by.rubric or "",
             label=label,
-            reason=reason.strip(),
+            reason=reason,
             sample=draw,
             input=shown.case.input,
             expected_output=shown.case.expected_output,
@@ -262,10 +228,10 @@ class _Outputs:
         self, labels: Mapping[str, PairLabel], now: PairDraw | None
     ) -> Iterator[tuple[PairDraw, dict[str, int]]]:
         """Each draw's cases up to the first one with no label. Only those are a random sample."""
-        given = Counter(_id(label.sample) for label in labels.values())
+        given = Counter(label.sample.id for label in labels.values())
         draws: dict[object, PairDraw] = {}
         for draw in [*(label.sample for label in labels.values()), *filter(None, [now])]:
-            draws.setdefault(_id(draw), draw)
+            draws.setdefault(draw.id, draw)
         for draw in (each for each in draws.values() if each.judges == self._own.judges):
             sample, own = {}, 0
             for case in self.order(draw):
@@ -273,16 +239,11 @@ class _Outputs:
                     break
                 choice = _as_shown(label, self._a[case].attempts[0])
                 sample[case] = {"first": 1, "second": -1, "tie": 0}[choice]
-                own += _id(label.sample) == _id(draw)
+                own += label.sample.id == draw.id
             # Another run's sample counts only if every output that was labelled in it is the same.
-            counts = draw.run == self._own.run or own == given[_id(draw)]
+            counts = draw.run == self._own.run or own == given[draw.id]
             if sample and counts and (own or len(sample) >= min(draw.size, len(self._cases))):
                 yield draw, sample
-
-
-def _id(draw: PairDraw) -> tuple[str, int, str]:
-    """A larger sample goes on from a smaller one, so the size is no part of it."""
-    return draw.run, draw.seed, draw.judges
 
 
 def _as_shown(label: PairLabel, first: AttemptResult) -> Choice:

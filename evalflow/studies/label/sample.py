@@ -1,9 +1,11 @@
-"""Draws a random sample of a stored run's outputs, takes labels, and corrects the run's report."""
+"""Draws a random sample of a run's outputs, takes labels, and corrects the run's report."""
 
 import json
 import shlex
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, Generic
 
 from evalflow.core.errors import ConfigError, choices
 from evalflow.core.fingerprint import digest
@@ -11,7 +13,7 @@ from evalflow.core.origin import program
 from evalflow.core.report import CaseResult, CorrectedRate
 from evalflow.reports import Report
 from evalflow.reports.view import ReportView
-from evalflow.store.labels import Draw, Label, LabelFile, with_references
+from evalflow.store.labels import Draw, Label, LabelFile, SomeLabel, with_references
 from evalflow.store.location import Location, locked
 from evalflow.store.runs import Results
 from evalflow.studies.label.correction import Output, corrected_rate, outputs
@@ -19,15 +21,63 @@ from evalflow.studies.label.correction import Output, corrected_rate, outputs
 SAMPLE = 50
 
 
-class Labelling:
-    """One scorer's sample in one run. Outputs are named by their position in the sample."""
+class Sample(ABC, Generic[SomeLabel]):
+    """A random sample that a person labels. Its items are named by their position."""
+
+    _draw: Draw
+    _keys: list[str]
+    """The key that each item's label has."""
+    _labels: dict[str, SomeLabel]
+    """By key, those of the file that apply."""
+
+    def __init__(self, folder: str, file: LabelFile, size: int) -> None:
+        if size < 1:
+            raise ConfigError(f"--sample must be 1 or more, not {size}.")
+        file.location.check_writable("--labels")
+        self.folder, self.file = Location.of(folder), file
+
+    @abstractmethod
+    def reload(self) -> None:
+        """Read the labels from the file, and work out the corrected rate."""
+
+    @abstractmethod
+    def _label_for(self, position: int, label: Any, reason: str) -> SomeLabel: ...
+
+    @property
+    def labels(self) -> list[SomeLabel | None]:
+        """Each item's label, if it has one. That of an earlier run counts if nothing changed."""
+        return list(map(self._labels.get, self._keys))
+
+    def last_labelled(self) -> int | None:
+        """The position of the last label that was given in this sample."""
+        draws = enumerate(label.sample if label else None for label in self.labels)
+        return max((at for at, draw in draws if draw and draw.id == self._draw.id), default=None)
+
+    def give(self, position: int, label: object, reason: str = "") -> None:
+        """Save a label. A second one for the same item is ignored: the verdict has been seen."""
+        self.reload()
+        if self.labels[position] is None:
+            self.file.add(self._label_for(position, label, reason.strip()))
+            self.reload()
+
+    def explain(self, position: int, reason: str) -> None:
+        self.file.explain(self._labels[self._keys[position]], reason)
+        self.reload()
+
+    def undo(self, position: int) -> None:
+        if label := self.labels[position]:
+            self.file.remove(label)
+        self.reload()
+
+
+class Labelling(Sample[Label]):
+    """One scorer's sample of a run's outputs."""
 
     def __init__(
         self, report: Report, scorer: str | None, file: LabelFile, *, size: int, seed: int
     ) -> None:
-        if size < 1:
-            raise ConfigError(f"--sample must be 1 or more, not {size}.")
-        self.report, self.folder, self.file = report, Location.of(report.folder), file
+        super().__init__(report.folder, file, size)
+        self.report = report
         self.results = replace(self.folder, path=self.folder.path.rpartition("/")[0] or ".")
         self.scorer = _only_scorer(self.report) if scorer is None else scorer
         self._outputs = outputs(self.report, self.scorer)
@@ -43,12 +93,6 @@ class Labelling:
         self._keys = [self._as_label(output).key for output in self.sample]
         self._published = self.report.scorers[self.scorer].corrected
         self.reload()
-        file.location.check_writable("--labels")
-
-    @property
-    def labels(self) -> list[Label | None]:
-        """Each output's label, if it has one. That of an earlier run counts if nothing changed."""
-        return list(map(self._labels.get, self._keys))
 
     @property
     def summary(self) -> str | None:
@@ -56,11 +100,6 @@ class Labelling:
         own = self.report.scorers[self.scorer].model_copy(update={"corrected": self.rate})
         run = self.report.model_copy(update={"scorers": {self.scorer: own}})
         return ReportView(run).corrected.get(self.scorer)
-
-    def last_labelled(self) -> int | None:
-        """The position of the last label that was given in this sample."""
-        given = (at for at, label in enumerate(self.labels) if label and label.sample == self._draw)
-        return max(given, default=None)
 
     def unfinished(self) -> tuple[str, str] | None:
         """If the last label is of another run's unfinished sample: a sentence, and its command."""
@@ -82,21 +121,6 @@ class Labelling:
                 said = f"Run {draw.run} has {len(labels) - left:,} of {len(labels):,} labelled."
                 return f"{said} To finish that sample instead:", shlex.join(words)
         return None
-
-    def give(self, position: int, label: bool, reason: str = "") -> None:
-        """Save a label. A second one for the same output is ignored: the verdict has been seen."""
-        self.reload()
-        if self.labels[position] is None:
-            self.file.add(self._as_label(self.sample[position], label, reason))
-            self.reload()
-
-    def explain(self, position: int, reason: str) -> None:
-        self.file.explain(self._labels[self._keys[position]], reason)
-        self.reload()
-
-    def undo(self, position: int) -> None:
-        self.file.remove(self._as_label(self.sample[position]))
-        self.reload()
 
     def publish(self) -> None:
         """Put the corrected rate into the run's report.json and report.html, and nothing else."""
@@ -164,6 +188,9 @@ class Labelling:
             )
         return self._orders[seed]
 
+    def _label_for(self, position: int, label: bool, reason: str) -> Label:
+        return self._as_label(self.sample[position], label, reason)
+
     def _as_label(self, output: Output, label: bool = False, reason: str = "") -> Label:
         score = output.attempt.scores[self.scorer]
         return Label.of(
@@ -172,7 +199,7 @@ class Labelling:
             evaluation=self.report.name,
             scorer=self.scorer,
             label=label,
-            reason=reason.strip(),
+            reason=reason,
             verdict="unsure" if score.escalated else score.status,
             sample=self._draw,
             question=self._question,
