@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal, TextIO
 
@@ -19,12 +18,12 @@ from evalflow.run.loader import load_evaluation, load_object
 from evalflow.settings import OFFERS
 from evalflow.store.labels import DEFAULT_LABELS, LabelFile
 from evalflow.store.runs import DEFAULT_RESULTS
-from evalflow.studies.audit import print_audit, run_audit
+from evalflow.studies.audit import run_audit
 from evalflow.studies.bisect.candidates import commits_to_bisect, plan_probes
 from evalflow.studies.bisect.probes import FOR_A_BISECTION, Probes
 from evalflow.studies.calibrate.scoring import run_calibration
 from evalflow.studies.compare.plan import MOST_VARIANTS, VariantsOrigin, plan_comparison
-from evalflow.studies.compare.report import Comparison, print_comparison
+from evalflow.studies.compare.report import Comparison
 from evalflow.studies.compare.runs import FOR_VARIANTS, VariantRuns, compare_stored_runs
 from evalflow.studies.generate.review import CaseReview
 from evalflow.studies.label.pairs import PairLabelling, find_comparison
@@ -92,7 +91,7 @@ def compare(
         )
     if flags.dry_run:
         return print_dry_run(plan.dry_run(), flags.output, out)
-    with nullcontext() if flags.quiet else progress_bar() as listener:
+    with progress_bar(flags.quiet) as listener:
         runs = VariantRuns(plan, listener)
         comparison = execute_study(runs)
     return finish(runs.runs.values(), _show(comparison, flags, out), out)
@@ -108,10 +107,7 @@ def _stored_runs(targets: Sequence[str], results_dir: str, name: str | None) -> 
 
 
 def _show(comparison: Comparison, flags: Printing, out: TextIO) -> int:
-    if flags.output != "text":
-        print(comparison.to_json() if flags.output == "json" else comparison.markdown(), file=out)
-    elif not flags.quiet:
-        print_comparison(comparison, out)
+    flags.show(comparison, out)
     return comparison.exit_code
 
 
@@ -285,5 +281,5 @@ def audit(
     if json or format == "json":
         print(result.model_dump_json(indent=2), file=out)
     else:
-        print_audit(result, out)
+        result.show(out)
     return result.exit_code

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TextIO
+from typing import Any, Self
 
 from pydantic import computed_field
 
@@ -19,6 +19,7 @@ from evalflow.reports.document import (
     Block,
     Column,
     Document,
+    Form,
     Item,
     Items,
     Paragraph,
@@ -30,7 +31,6 @@ from evalflow.reports.document import (
     names,
     soft,
 )
-from evalflow.reports.terminal import as_plain_text, print_document
 from evalflow.reports.text import label, line, listing
 from evalflow.run import Plan, PlannedCase, make_plan
 from evalflow.run.cases import jobs_for
@@ -38,6 +38,7 @@ from evalflow.run.gating import plan_gate
 from evalflow.run.loader import check_not_loading
 from evalflow.run.plan import Source
 from evalflow.run.state import ProgressListener
+from evalflow.run.study import StudyResult
 from evalflow.settings import EvaluationArguments, Given, Settings
 from evalflow.store.runs import Results
 from evalflow.studies import Execute, run_to_the_end
@@ -86,7 +87,7 @@ class StandIn(Record):
         )
 
 
-class Audit(Record):
+class Audit(StudyResult):
     """The result of `audit`.
 
     Attributes:
@@ -111,9 +112,8 @@ class Audit(Record):
             return 1
         return 3 if any(each.inconclusive for each in stand_ins) else 0
 
-    def text(self) -> str:
-        """The terminal's summary, without colour."""
-        return as_plain_text(audit_document(self))
+    def _document(self, form: Form) -> Document:
+        return audit_document(self)
 
 
 def audit(evaluation: EvaluationArguments) -> Audit:
@@ -230,10 +230,6 @@ def _shuffled(cases: Sequence[Case]) -> list[Any]:
     following = dict(zip(order, order[1:] + order[:1], strict=True))
     others = (following.get(key, order[0]) if order else key for key in keys)
     return ["" if other == key else answers[other] for key, other in zip(keys, others, strict=True)]
-
-
-def print_audit(audit: Audit, file: TextIO | None = None) -> None:
-    print_document(audit_document(audit), file)
 
 
 def audit_document(audit: Audit) -> Document:

@@ -140,6 +140,24 @@ def test_a_metric_that_is_no_average_decides(evaluate, runner):
         runner.compare(evaluation, variants, True, by="f1")
 
 
+def test_a_percentile_is_not_decided_by_what_lies_beyond_it(evaluate, runner):
+    evaluation = evaluate(numbers(40), scorers=SIZE, metrics={"p50": metrics.latency(50)})
+    evaluation.subject = int
+    stored = runner(evaluation)
+
+    def timed(seconds):
+        times = {f"c{n}": [seconds(n)] for n in range(40)}
+        own = {"cases": times, "value": sorted(times.values())[19][0]}
+        experiment = stored.experiment.model_copy(deep=True)
+        experiment.metrics["p50"] = experiment.metrics["p50"].model_copy(update=own)
+        return stored.model_copy(update={"experiment": experiment})
+
+    runs = {"steady": timed(lambda n: 1 + n), "slow": timed(lambda n: 30 + n)}
+    assert rank_stored_runs(runs, "p50").best == "steady"
+    runs["slow"] = timed(lambda n: 1.5 + n if n == 19 else (1 + n) * (100 if n > 27 else 1))
+    assert rank_stored_runs(runs, "p50").best is None
+
+
 @pytest.mark.parametrize("stop_early", [False, True])
 def test_a_group_is_one_observation(evaluate, runner, stop_early):
     variants = {"a": lambda n: 2, "b": lambda n: 1}

@@ -4,7 +4,7 @@ A criterion turns each case into paired results, where higher is better, for `Pa
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -45,7 +45,6 @@ from evalflow.run.plan import Plan, PlannedScorer
 
 # A case's effect on a metric is measured against at most so many cases.
 _BACKGROUND = 1_000
-_FEWEST_BEYOND = 5
 
 Sides = Mapping[str, VariantCase]
 """One case, by variant."""
@@ -287,7 +286,16 @@ class ByMetric(Criterion):
         self, cases: Sequence[tuple[Observations, Observations]]
     ) -> Callable[[Observations], Result]:
         if isinstance(self._measure, Latency):
-            return self._effect_on_percentile(self._measure.percentile, cases)
+            # Only ranks within two standard errors of the percentile can move it. By the times
+            # themselves, one variant's longer tail would pass for a higher percentile.
+            rank, times = self._measure.percentile, sorted(chain(*chain(*cases)))
+            margin = 2 * math.sqrt(rank * (100 - rank) / len(cases)) or 500 / len(cases)
+
+            def place(time: float) -> float:
+                above = 100 * bisect_right(times, time) / len(times) - (rank - margin)
+                return min(2 * margin, max(0.0, above))
+
+            return lambda seen: self.by.sign * fmean(map(place, seen))
         background = list(chain(*cases[:: math.ceil(len(cases) / _BACKGROUND)]))
         without, known = self._of(background), dict[str, Result]()
 
@@ -298,24 +306,6 @@ class ByMetric(Criterion):
             return known[key]
 
         return effect
-
-    def _effect_on_percentile(
-        self, rank: float, cases: Sequence[tuple[Observations, Observations]]
-    ) -> Callable[[Observations], Result]:
-        """Whether a time is above the percentile, which is as likely if the two have the same.
-
-        Where few can be, that decides nothing, so ranks within two standard errors count in part.
-        """
-        times = sorted(chain(*chain(*cases)))
-        margin = 2 * math.sqrt(rank * (100 - rank) / len(cases)) or 500 / len(cases)
-        if len(cases) * min(rank, 100 - rank) / 100 >= _FEWEST_BEYOND:
-            margin = 50 / len(times)
-
-        def above(time: float) -> float:
-            place = 100 * bisect_left(times, time) / len(times)
-            return min(1.0, max(0.0, (place - rank + margin) / (2 * margin)))
-
-        return lambda seen: self.by.sign * fmean(map(above, seen))
 
 
 def _unless_ordinary(result: Result) -> Result:

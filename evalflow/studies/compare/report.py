@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TextIO
 from urllib.parse import quote
 
 from evalflow.core.report import MetricResult
@@ -27,8 +26,6 @@ from evalflow.reports.document import (
     plain,
     soft,
 )
-from evalflow.reports.markdown import markdown
-from evalflow.reports.terminal import as_plain_text, print_document
 from evalflow.reports.text import (
     amount,
     dollars,
@@ -39,6 +36,7 @@ from evalflow.reports.text import (
     percent,
     percent_range,
 )
+from evalflow.run.study import StudyResult
 from evalflow.studies.compare.criteria import By
 from evalflow.studies.compare.plot import plot
 from evalflow.studies.compare.ranking import (
@@ -63,7 +61,7 @@ _TONES: dict[str, Tone] = {
 }
 
 
-class Comparison(ComparisonRecord):
+class Comparison(ComparisonRecord, StudyResult):
     """What `compare_variants` found. Its attributes are the keys of comparison.json.
 
     Attributes:
@@ -100,13 +98,8 @@ class Comparison(ComparisonRecord):
         """The answer to "which is better?", in a sentence or two."""
         return " ".join(_conclusion(self))
 
-    def text(self) -> str:
-        """The terminal's table, without colour."""
-        return as_plain_text(comparison_document(self, "terminal"))
-
-    def markdown(self) -> str:
-        """A summary that fits in a pull request comment."""
-        return markdown(comparison_document(self, "markdown"))
+    def _document(self, form: Form) -> Document:
+        return comparison_document(self, form)
 
     def html(self) -> str:
         """The content of comparison.html: one page, which fetches nothing."""
@@ -114,18 +107,10 @@ class Comparison(ComparisonRecord):
 
         return html(comparison_document(self, "html"))
 
-    def to_json(self) -> str:
-        """The content of comparison.json."""
-        return self.model_dump_json(indent=2)
-
     def __repr__(self) -> str:
         return f"<Comparison {self.name!r}: {self.conclusion}>"
 
     __str__ = __repr__
-
-
-def print_comparison(comparison: ComparisonRecord, file: TextIO | None = None) -> None:
-    print_document(comparison_document(comparison, "terminal"), file)
 
 
 def comparison_document(comparison: ComparisonRecord, form: Form) -> Document:

@@ -3,7 +3,6 @@
 import asyncio
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -38,7 +37,7 @@ from evalflow.studies.compare.plan import (
 )
 from evalflow.studies.compare.preferences import Preferences
 from evalflow.studies.compare.ranking import judging_of, rank, rank_stored_runs
-from evalflow.studies.compare.report import Comparison, print_comparison
+from evalflow.studies.compare.report import Comparison
 from evalflow.studies.label.pairs import with_labels
 
 FOR_VARIANTS = [name for name, offer in OFFERS.items() if offer.compare]
@@ -85,11 +84,11 @@ def compare_variants(
     check_not_loading()
     given = keywords("compare_variants", settings, FOR_VARIANTS)
     plan = plan_comparison(evaluation, variants, given, stop_early, by=by, labels=labels)
-    with nullcontext() if quiet else progress_bar() as listener:
+    with progress_bar(quiet) as listener:
         runs = VariantRuns(plan, listener)
         comparison = execute_study(runs)
     if not quiet:
-        print_comparison(comparison)
+        comparison.show()
     if (signal := runs.interruption.signal) is not None:
         raise signal
     return comparison
