@@ -7,7 +7,19 @@ from typing import Annotated, Any, Literal, TextIO
 
 from cyclopts import Parameter
 
-from evalflow.cli.flags import JUDGE_FLAGS, USUAL, Out, Printing, refuse_flags, setting_flags
+from evalflow.cli.flags import (
+    JUDGE_FLAGS,
+    USUAL,
+    AsJson,
+    NoOpen,
+    Out,
+    Printing,
+    ResultsDir,
+    SomeRun,
+    Whose,
+    refuse_flags,
+    setting_flags,
+)
 from evalflow.cli.run import carry_out, finish, print_dry_run
 from evalflow.core.errors import ConfigError
 from evalflow.core.names import RUN_ID
@@ -40,7 +52,7 @@ def compare(
     by: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     labels: str = DEFAULT_LABELS,
     variants: str | None = None,
-    name: str | None = None,
+    name: Whose = None,
     stop_early: Annotated[bool | None, Parameter(negative="--no-stop-early")] = None,
     flags: Printing = USUAL,
     out: Out,
@@ -60,8 +72,6 @@ def compare(
         A file from `evalflow label`, whose labels overrule a judge. By default, labels.jsonl.
     variants
         The variable that holds the variants, if it has another name.
-    name
-        The evaluation that latest and last-green refer to.
     stop_early
         Take the cases in a random order (see --seed), and stop calling a variant once it is beaten.
     """
@@ -148,15 +158,15 @@ def bisect(
 
 
 @setting_flags(OFFERS.keys() - NOT_FOR_A_RESCORE, "a rescore", variables=True)
-def rescore(target: str, run: str, /, *, flags: Printing = USUAL, out: Out, **given: Any) -> int:
+def rescore(
+    target: str, run: SomeRun, /, *, flags: Printing = USUAL, out: Out, **given: Any
+) -> int:
     """Score a stored run's outputs with today's scorers and judge, calling no subject.
 
     Parameters
     ----------
     target
         FILE_OR_MODULE[:NAME], which holds the evaluation.
-    run
-        A run's id or a part of it, the path of its folder, latest or last-green.
     """
     return carry_out(plan_rescore(target, run, given), flags, out)
 
@@ -171,9 +181,9 @@ def label(
     seed: int = 0,
     labels: str = DEFAULT_LABELS,
     port: int = 0,
-    no_open: bool = False,
-    name: str | None = None,
-    results_dir: str = DEFAULT_RESULTS,
+    no_open: NoOpen = False,
+    name: Whose = None,
+    results_dir: ResultsDir = DEFAULT_RESULTS,
     out: Out,
 ) -> None:
     """In the browser, label a run or a comparison to check its judge, or review cases.
@@ -195,12 +205,6 @@ def label(
         The file that holds the labels. By default, labels.jsonl.
     port
         The page's port on 127.0.0.1. By default, any free one.
-    no_open
-        Print the page's address, but do not open a browser.
-    name
-        The evaluation that latest and last-green refer to.
-    results_dir
-        The folder or URL that holds the runs.
     """
     from evalflow.viewer.label import serve_page  # starlette is slow to import
     from evalflow.viewer.label_items import Cases, Items, Outputs, Pairs
@@ -231,7 +235,7 @@ def calibrate(
     labels: str | None = None,
     max_error: float | None = None,
     format: Literal["markdown", "json"] = "markdown",
-    json: bool = False,
+    json: AsJson = False,
     out: Out,
     **given: Any,
 ) -> int:
@@ -245,8 +249,6 @@ def calibrate(
         A file from `evalflow label`. By default labels.jsonl, if there is one.
     max_error
         Fit the pass and fail thresholds apart, to keep disagreement under this share.
-    json
-        Short for --format json.
     """
     with progress_bar() as progress:
         result = run_calibration(
@@ -263,7 +265,7 @@ def audit(
     /,
     *,
     format: Literal["text", "json"] = "text",
-    json: bool = False,
+    json: AsJson = False,
     out: Out,
     **given: Any,
 ) -> int:
@@ -273,8 +275,6 @@ def audit(
     ----------
     target
         FILE_OR_MODULE[:NAME], which holds the evaluation.
-    json
-        Short for --format json.
     """
     with progress_bar() as progress:
         result = run_audit(load_evaluation(target), given, execute, progress)
