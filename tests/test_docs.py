@@ -26,7 +26,8 @@ COMMAND = re.compile(r"^evalflow (.+?) +# exits (\d)", re.M)
 def run_command(command, folder):
     """Its exit code. As in a process of its own, the user's modules are imported anew."""
     before = set(sys.modules)
-    code = main(shlex.split(command))
+    seed = ["--seed", "1"] if "--quick" in command else []  # its order is random otherwise
+    code = main(shlex.split(command) + seed)
     for name in set(sys.modules) - before:
         if str(vars(sys.modules[name]).get("__file__")).startswith(str(folder)):
             del sys.modules[name]
