@@ -395,7 +395,7 @@ class ByPreference(Criterion):
 def for_plan(written: str, plan: Plan) -> Criterion:
     """The criterion that `by` names, for variants that are about to run."""
     metrics = plan.gate.limits.metrics
-    name, lower = _named(written, [each.name for each in plan.scorers], metrics)
+    name, lower = _named(written, [*(each.name for each in plan.scorers), *metrics])
     if name not in metrics:
         return ByScore(By(kind="scorer", name=name, lower_is_better=lower, unit="number"), name)
     planned = metrics[name]
@@ -416,7 +416,8 @@ def for_plan(written: str, plan: Plan) -> Criterion:
 def for_stored_runs(written: str, runs: Collection[RunRecord]) -> Criterion:
     scorers = set.intersection(*(set(run.scorers) for run in runs))
     metrics = set.intersection(*(set(run.metrics) for run in runs))
-    name, lower = _named(written, sorted(scorers), sorted(metrics))
+    hint = " For a prefer(...), give FILE.py:NAME."
+    name, lower = _named(written, sorted(scorers | metrics), hint)
     if name not in metrics:
         return ByScore(By(kind="scorer", name=name, lower_is_better=lower, unit="number"), name)
     measure = _stored_measure(name, runs)
@@ -429,11 +430,12 @@ def for_stored_runs(written: str, runs: Collection[RunRecord]) -> Criterion:
     return ByMetric(_by_metric(name, lower, measure, limits), measure, observe)
 
 
-def _named(written: str, scorers: Sequence[str], metrics: Collection[str]) -> tuple[str, bool]:
+def _named(written: str, known: Sequence[str], hint: str = "") -> tuple[str, bool]:
     """The name, and whether a minus before it says that lower is better."""
-    known = [*scorers, *metrics]
     if (name := written if written in known else written.removeprefix("-")) not in known:
-        raise ConfigError(f"by: there is no scorer or metric {name!r}. {choices(name, known)}")
+        raise ConfigError(
+            f"by: there is no scorer or metric {name!r}. {choices(name, known)}{hint}"
+        )
     return name, name != written
 
 
