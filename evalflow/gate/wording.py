@@ -95,7 +95,7 @@ def _conditions(
     limits: Limits, scope: Scope, cases: Sequence[tuple[Case, int]], found_baseline: bool | None
 ) -> Iterator[str]:
     if scope.needs_baseline and not found_baseline and limits.strict:
-        yield "If no run is green or approved yet, there is no baseline and a miss gives no verdict."
+        yield "If no run is green or approved yet, a miss gives no verdict for lack of a baseline."
     if limits.confirm and found_baseline is not False:
         yield "A drop runs again, and is neither a drop nor a miss if `confirm` finds it flaky."
     counts = (each for allow in limits.allow.values() for each in vars(allow).values())
