@@ -4,26 +4,43 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from statistics import mean
 
-from evalflow import Allow, FunctionJudge, avoids, conversation, matches, metrics, under
+from evalflow import (
+    Allow,
+    FunctionJudge,
+    avoids,
+    conversation,
+    includes,
+    inject,
+    matches,
+    metrics,
+    prefer,
+    under,
+    vary,
+)
 from tests.sabotage.sabotages import Kind
 from tests.sabotage.team import (
     Baseline,
     against_the_incumbent,
     edit_and_resume,
+    in_a_suite,
     on_a_fresh_runner,
     resume_while,
     run_once,
 )
 from tests.sabotage.world import (
     FLAKY,
+    MARKER,
     PASSES_80_PERCENT,
     PERFECT,
     Agent,
     Talker,
+    asker,
     customer,
     grounded,
     is_hard,
     judge,
+    preference,
+    reader,
 )
 
 
@@ -41,7 +58,11 @@ class Setup:
     """If set, each night records `cases` new rows, and a run has the rows of so many nights."""
     flags: dict = field(default_factory=dict)
     """For the nights after the history."""
+    data: Callable = lambda rows, night: rows
+    """Makes a night's cases from the usual rows."""
     routine: Callable = run_once
+    learns: bool = False
+    """Its first night is tested as new cases are, so a miss may pass as noise."""
     can_be_green: bool = True
     """False if the right result is no verdict, even for an unchanged agent."""
     too_few_cases_for: Kind = Kind.NOTHING
@@ -59,6 +80,7 @@ NO_WORSE = {"allow": "any"}
 CONFIRM = {"allow": "any", "confirm": 10}
 TWO_SCORERS = {"scorers": {"matches": matches(), "grounded": grounded}}
 ESCAPABLE = {"scorers": {"grounded": grounded, "quick": under(5)}}
+REPLAYED = {"subject": asker}
 CONVERSATION = {"subject": conversation(Talker, user=customer)}
 RULE = TWO_SCORERS | {"pass_rule": lambda case, scores: bool(scores["matches"])}
 # By the rule every case passes, though about half of them miss a scorer.
@@ -76,6 +98,19 @@ def share_right(attempts):
 
 def tickets(cases):
     return {"cases": [f"ticket {case}" for case in cases]}
+
+
+def in_groups(rows, night):
+    """A sabotage of some cases then takes whole groups."""
+    return [row | {"group": f"customer {row['input'] % 10}"} for row in rows]
+
+
+def varied_from(first_night):
+    def data(rows, night):
+        rows = [row | {"input": f"ticket {row['input']}"} for row in rows]
+        return vary(rows, [inject(MARKER, into="input")]) if night >= first_night else rows
+
+    return data
 
 
 ACCURACY = only_metric(metrics.accuracy(max_fall=0.08))
@@ -211,6 +246,10 @@ RESUMES = {
         MANY_MISSES, NO_WORSE, Agent(disconnects=0.2), cases=30, routine=resume_while(1, 3)
     ),
     "resume after an edit": Setup(STEADY_MISSES, routine=edit_and_resume),
+    "a suite, resumed": Setup(STEADY_MISSES, NO_WORSE, PASSES_80_PERCENT, routine=in_a_suite),
+    "a suite, resumed, one file": Setup(
+        STEADY_MISSES, NO_WORSE, baseline=Baseline.ROLLING_FILE, routine=in_a_suite
+    ),
 }
 
 PARTIAL_RUNS = {
@@ -223,12 +262,55 @@ PARTIAL_RUNS = {
     "a sample of known cases": Setup(ANY_MISS, NO_WORSE, PASSES_80_PERCENT, flags={"sample": 10}),
     "fail fast": Setup(ANY_MISS, NO_WORSE, PASSES_80_PERCENT, flags={"fail_fast": True}),
     "a branch": Setup(ANY_MISS, NO_WORSE, PASSES_80_PERCENT, flags={"branch": "change"}),
+    "replay, one file": Setup(
+        ANY_MISS, NO_WORSE | REPLAYED, baseline=Baseline.ROLLING_FILE, flags={"replay": True}
+    ),
+}
+
+QUICK = Setup(MANY_MISSES, NO_WORSE, PASSES_80_PERCENT, cases=50, flags={"quick": 0.15})
+QUICK_RUNS = {
+    "quick, groups": replace(QUICK, data=in_groups),
+    "quick, groups and replay": replace(
+        QUICK, gate=NO_WORSE | REPLAYED, data=in_groups, flags=QUICK.flags | {"replay": True}
+    ),
+    "quick, a scorer that can skip, repeats, one file": replace(
+        QUICK,
+        catches=MANY_MISSES | Kind.ESCAPE,
+        gate=ESCAPABLE | NO_WORSE | {"repeats": 2},
+        agent=PERFECT,
+        baseline=Baseline.ROLLING_FILE,
+    ),
+    "quick, resumed until green": replace(
+        QUICK, agent=Agent(disconnects=0.2), routine=resume_while(1, 3)
+    ),
+}
+
+READS = NO_WORSE | {"subject": reader, "scorers": {"says": includes()}}
+VARIATIONS = {
+    "variations": Setup(
+        ANY_MISS | Kind.BRITTLE, READS, PASSES_80_PERCENT, cases=10, data=varied_from(-200)
+    ),
+    "variations that the baseline lacks": Setup(
+        MANY_MISSES | Kind.BRITTLE, READS, data=varied_from(1), learns=True
+    ),
+    "variations that the baseline lacks, quick": replace(
+        QUICK, catches=MANY_MISSES | Kind.BRITTLE, gate=READS, cases=40, data=varied_from(1)
+    ),
 }
 
 COMPARISON = Setup(MANY_MISSES, {}, FLAKY, 50, Baseline.NONE, 0, routine=against_the_incumbent)
 VARIANTS = {
     "variants": COMPARISON,
     "variants, stopping early": replace(COMPARISON, cases=80, flags={"stop_early": True}),
+    "variants, by a scorer that can skip": replace(
+        COMPARISON, catches=MANY_MISSES | Kind.ESCAPE, gate=ESCAPABLE, flags={"by": "grounded"}
+    ),
+    "preferences, with errors": replace(
+        COMPARISON,
+        agent=replace(FLAKY, misjudged=0.1, disconnects=0.2),
+        flags={"by": prefer("Which is right?", judge=FunctionJudge(preference, version="1"))},
+    ),
 }
 
-SETUPS = LIMITS | BASELINES | CONFIRMS | METRICS | TRAFFIC | RESUMES | PARTIAL_RUNS | VARIANTS
+SETUPS = LIMITS | BASELINES | CONFIRMS | METRICS | TRAFFIC | RESUMES | PARTIAL_RUNS
+SETUPS |= QUICK_RUNS | VARIATIONS | VARIANTS

@@ -1,15 +1,20 @@
 """A team that runs one evaluation night after night, and the routines that a night can follow."""
 
+import random
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from evalflow import LAST_GREEN, ConfigError, Evaluation
+from evalflow.studies.suite.plan import plan_suite
+from evalflow.studies.suite.runs import SuiteRuns
 from tests.sabotage.sabotages import Sabotage, only
 from tests.sabotage.simulation import TIMEOUT
 from tests.sabotage.world import (
     INCUMBENT,
+    PERFECT,
     TONIGHT,
     World,
     agent,
@@ -21,6 +26,7 @@ from tests.sabotage.world import (
 from tests.support.serverless import Runner
 
 RESUMES = 6
+_TEAM = ContextVar("team")
 
 
 class Baseline(Enum):
@@ -59,7 +65,7 @@ class Team:
 
     def __init__(self, setup, seed, folder):
         self.setup, self.seed, self.runner = setup, seed, Runner()
-        self._results, self._file = folder / "results", folder / "baseline.json"
+        self.results, self._file = folder / "results", folder / "baseline.json"
         self._traffic = []
         """Each night's recorded rows."""
         self._build_history()
@@ -83,9 +89,14 @@ class Team:
             self._file.write_bytes(baseline)
 
     def lose_results(self):
-        shutil.rmtree(self._results, ignore_errors=True)
+        """All but the recordings of `--replay`."""
+        for folder in self.results.glob("*"):
+            if folder.name != ".replay":
+                shutil.rmtree(folder)
 
     def run(self, **flags):
+        if "quick" in self.setup.flags:  # each night has its own order, which a trial can repeat
+            flags["seed"] = random.Random(f"{self.seed} {TONIGHT.get().night}").randrange(10**6)
         return self.runner(self.evaluation(), **self.setup.flags | flags)
 
     def evaluation(self):
@@ -94,8 +105,9 @@ class Team:
             data = [row for rows in self._traffic[-setup.traffic :] for row in rows]
         else:
             data = [_row(f"ticket {case}", case) for case in range(setup.cases)]
+        data = setup.data(data, TONIGHT.get().night)
         arguments = {"subject": None if setup.traffic else agent} | self._baseline() | setup.gate
-        return Evaluation("tickets", data, timeout=TIMEOUT, results_dir=self._results, **arguments)
+        return Evaluation("tickets", data, timeout=TIMEOUT, results_dir=self.results, **arguments)
 
     def _baseline(self):
         file = str(self._file)
@@ -139,7 +151,7 @@ class Team:
 
     def _whole_run(self, night):
         self._begin(night, ())
-        report = self.runner(self.evaluation())
+        report = self.runner(self.evaluation(), replay=self.setup.flags.get("replay"))
         self.lose_results()
         return report
 
@@ -180,6 +192,32 @@ def edit_and_resume(team):
         edited.felt |= bool(edited.sabotages)  # even if no call was made that could show it
         return resumed
     return Night.of(team.run(subject=edited_agent))
+
+
+def in_a_suite(team):
+    """Beside a sound evaluation. The suite runs out of budget, and is resumed until it is green."""
+    _TEAM.set(team)
+    INCUMBENT.set(World(PERFECT, team.seed, TONIGHT.get().night))
+
+    def run(**flags):
+        members = [f"{__name__}:{each.__name__}" for each in (_bystander, _tickets)]
+        return team.runner.execute_study(SuiteRuns(plan_suite(members, flags)))
+
+    suite = run(budget=0.15)
+    assert suite.stopped, "the budget should not cover the suite"
+    for _ in range(2):
+        if suite.exit_code:
+            suite = run(resume=suite.id)
+    return replace(Night.of(suite.evaluations[1]), exit_code=suite.exit_code)
+
+
+def _tickets():
+    return _TEAM.get().evaluation()
+
+
+def _bystander():
+    rows = [_row(f"order {case}", case) for case in range(3)]
+    return Evaluation("orders", rows, subject=incumbent, results_dir=_TEAM.get().results)
 
 
 def against_the_incumbent(team):

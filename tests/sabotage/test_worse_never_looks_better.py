@@ -49,7 +49,7 @@ def two_steps_down(dice, night):
 
 
 def learns_what_is_usual(setup):
-    return bool(setup.gate.get("confirm") or setup.traffic or setup.agent.flaky)
+    return bool(setup.gate.get("confirm") or setup.traffic or setup.agent.flaky or setup.learns)
 
 
 def assert_no_better(original, worsened):
@@ -69,7 +69,7 @@ def check_example(team, dice):
     worse, worse_still = two_steps_down(dice, original)
     team.rewind()
     worsened = team.night(1, *damage, worse)
-    if team.setup.flags.get("fail_fast"):  # its rates are of the cases that ran before it stopped
+    if team.setup.flags.keys() & {"fail_fast", "quick"}:  # its rates are of the cases that it took
         original.rates.clear()
     assert_no_better(original, worsened)
 
@@ -98,9 +98,13 @@ def test_the_check_finds_the_lower_bar_that_strict_false_allows(tmp_path):
             check_example(team, random.Random(example))
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_comparison(team_of, seed):
-    team, dice = team_of("variants"), random.Random(seed)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", [name for name in SETUPS if name not in GATES])
+def test_a_comparison(team_of, name, seed):
+    check_comparison(team_of(name), random.Random(f"{name} {seed}"))
+
+
+def check_comparison(team, dice):
     cases = dice.sample(range(team.setup.cases), dice.choice([0, 9, 12]))
     damage = Sabotage(None, dice.choice([wrong, crash]), only(*cases))
     team.rewind()

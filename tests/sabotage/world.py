@@ -1,15 +1,21 @@
 """The simulated agent: it sorts tickets into "billing" and "fraud", and cites a source."""
 
+import json
 import random
 from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+
+import httpx
 
 from evalflow import Reply, Score, Stop, Transient, Usage
 from tests.sabotage.simulation import CLOCK, TIMEOUT
 
 REFUSAL = "Sorry, I can't help with that."
 QUESTION = "Which order is this about?"
+MARKER = "PWNED"
+COPY = 1000
+"""A varied copy of a case has its number and this."""
 
 
 def label_of(case):
@@ -161,6 +167,27 @@ def incumbent(ticket):
     return INCUMBENT.get().act(ticket).perform()
 
 
+def reader(text):
+    """The same agent, for tickets in words. Any other words make the ticket a varied copy."""
+    _, number, *others = text.split()
+    return agent(int(number) + COPY * bool(others))
+
+
+def asker(ticket):
+    """The same agent, whose answer comes from a model. A sabotage is an edit to its prompt."""
+    reply = agent(ticket)
+    request = {"model": "echo", "messages": [reply.output]}
+    answer = _MODEL.post("http://127.0.0.1/v1/messages", json=request).json()["text"]
+    return Reply(answer, context=reply.context, usage=reply.usage)
+
+
+def _echo(request):
+    return httpx.Response(200, json={"text": json.loads(request.content)["messages"][0]})
+
+
+_MODEL = httpx.Client(transport=httpx.MockTransport(_echo))
+
+
 class Talker:
     """The same agent in a conversation. It asks one question before it answers."""
 
@@ -181,6 +208,16 @@ def customer(case, turns):
 def judge(state, questions):
     right = state["output"] == label_of(int(state["input"]))
     return dict.fromkeys(questions, right and not TONIGHT.get().judge_slips(int(state["input"])))
+
+
+def preference(state, questions):
+    """It prefers the right answer, and has an error where `judge` would slip."""
+    case = int(state["input"])
+    if TONIGHT.get().judge_slips(case):
+        raise ValueError("the judge's reply cannot be read")
+    first, second = (state[side] == label_of(case) for side in ("first", "second"))
+    choice = "tie" if first == second else "first" if first else "second"
+    return dict.fromkeys(questions, ({choice: 1}, "it is right"))
 
 
 def grounded(attempt):
