@@ -1,15 +1,19 @@
 """How many cases `--quick` takes, and how often its verdict is wrong.
 
-    python -m benchmarks.quick DATA [--trials 1000] [--runs 0]
+    python -m benchmarks.quick DATA [--trials 1000] [--rows REGEX] [--runs 0]
 
 DATA is the folder with swe_verified.json, terminal_bench.jsonl and evouna_systems.jsonl. Results go
-through the gate's own record of recent runs, its order and its test. `--runs` also makes whole runs
-on Prefect, at concurrency 8 and with slow wrong answers.
+through the gate's own record of recent runs, its order and its test. Calls start when a run's own
+scheduler lets them, at concurrency 8 and in simulated time, and a wrong answer takes six times as
+long. `--runs` also makes whole runs on Prefect.
 """
 
 import argparse
+import asyncio
 import json
 import random
+import re
+import selectors
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -17,14 +21,18 @@ from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 
 from evalflow import Case, Evaluation
 from evalflow.core.experiment import Experiment, Outcome
 from evalflow.gate import WINDOW, Gate, Limits, Reference
 from evalflow.gate.experiments import merge_baseline
-from evalflow.gate.quick import QuickPlan
+from evalflow.gate.quick import QuickPlan, QuickTest
+from evalflow.run import Job, Plan, Run, make_plan
+from evalflow.run.pipeline import Capacity, Scheduler
+from evalflow.run.quick import QuickRun
 
-MARGIN = 0.05
+MARGIN, CONCURRENCY = 0.05, 8
 OUTCOMES = {passed: {"ok": Outcome(passed=passed, value=passed)} for passed in (False, True)}
 
 Results = dict[str, bool]
@@ -46,19 +54,70 @@ def plan_after(runs: Sequence[Results]) -> QuickPlan:
     return QuickPlan.of(gate, [Case(name=name, input=name) for name in runs[-1]], MARGIN)
 
 
+class SimulatedTime(selectors.SelectSelector):
+    """In place of waiting, an event loop with this selector moves its clock on."""
+
+    now = 0.0
+
+    def select(self, timeout: float | None = None) -> list:
+        self.now += timeout
+        return []
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        loop = asyncio.SelectorEventLoop(self)
+        loop.time = lambda: self.now
+        return loop
+
+
+@cache
+def run_plan(names: tuple[str, ...]) -> Plan:
+    rows = [{"name": name, "input": name, "expected_output": name} for name in names]
+    return make_plan(Evaluation("quick", rows, subject=str, results_dir=tempfile.gettempdir()), {})
+
+
+async def in_flight(plan: QuickPlan, results: Results, seed: int) -> tuple[QuickTest, list[float]]:
+    """The test as a run leaves it, and each call's seconds. No attempt is stored or scored."""
+    run, rng, calls = Run(run_plan(tuple(results))), random.Random(seed), []
+    run.results = SimpleNamespace(due=bool, of_case=lambda planned, _: planned.case.name)
+    gate = SimpleNamespace(plan=plan, order=plan.order(seed), result_of=results.get, best_case=None)
+    capacity = Capacity(run.plan, CONCURRENCY)
+    quick = QuickRun(run, gate, capacity)
+    quick._limits, scheduler = Scheduler(), quick.scheduler(run.name)
+
+    async def call(job: Job) -> None:
+        calls.append(rng.lognormvariate(0, 0.5) * (1 if results[job.case.name] else 6))
+        await asyncio.sleep(calls[-1])
+        capacity.calls.release()
+        scheduler.done(job)
+
+    async with asyncio.TaskGroup() as group:
+        for job in quick.jobs(run.name):
+            await scheduler.turn(job)
+            await capacity.calls.acquire()
+            if run.stopped:
+                break
+            group.create_task(call(job))
+    return quick._test, calls
+
+
 def row(title: str, trial: Trial, trials: int) -> None:
-    rng, cases, passed, wrong, held = random.Random(title), [], 0, 0, 0
-    for _ in range(trials):
-        plan, results = trial(rng)
-        test = plan.play(results, rng.randrange(10**9))
-        change = (sum(results.values()) - sum(plan.before.values())) / len(results)
-        green, (low, high) = test.finding == "within-margin", test.interval()
-        cases.append(test.cases)
-        passed += green
-        wrong += change <= -MARGIN if green else change >= 0
-        held += low <= change <= high
+    rng, clock, cases, calls = random.Random(title), SimulatedTime(), [], []
+    passed = wrong = held = 0
+    with asyncio.Runner(loop_factory=clock.loop) as loop:
+        for _ in range(trials):
+            plan, results = trial(rng)
+            test, made = loop.run(in_flight(plan, results, rng.randrange(10**9)))
+            change = (sum(results.values()) - sum(plan.before.values())) / len(results)
+            green, (low, high) = test.finding == "within-margin", test.interval()
+            cases.append(test.cases)
+            calls += made
+            passed += green
+            wrong += change <= -MARGIN if green else change >= 0
+            held += low <= change <= high
+        busy = sum(calls) / CONCURRENCY / clock.now
+    work = f"{fmean(cases):.0f} of {len(results)} | {len(calls) / trials:.1f} | {busy:.0%}"
     shares = " | ".join(f"{each / trials:.1%}" for each in (passed, wrong, held))
-    print(f"| {title} | {fmean(cases):.0f} of {len(results)} | {shares} |", flush=True)
+    print(f"| {title} | {work} | {shares} |", flush=True)
 
 
 def moved(results: Results, passes: int, order: Sequence[str]) -> Results:
@@ -161,7 +220,7 @@ def whole_runs(board: Leaderboard, runs: int) -> None:
                 allow="any",
                 compare=baseline_after(board.history(old)),
                 results_dir=folder,
-            ).run(quick=MARGIN, seed=seed, concurrency=8, quiet=True)
+            ).run(quick=MARGIN, seed=seed, concurrency=CONCURRENCY, quiet=True)
         test, quick = board.plan(old).play(results, seed), report.quick
         agrees = (quick.finding, quick.interval) == (test.finding, test.interval())
         said = "the same" if agrees else "ANOTHER"
@@ -211,11 +270,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--rows", default="", metavar="REGEX")
     parser.add_argument("--runs", type=int, default=0)
     flags = parser.parse_args()
     swe = swe_verified(flags.data)
     if flags.trials:
-        print("| the subject | cases | passed | wrong | interval held |\n|---|--:|--:|--:|--:|")
+        print("| the subject | counted | called | slots busy | passed | wrong | interval held |")
+        print(f"|---|{'--:|' * 6}")
         for title, trial in table(swe, flags.data).items():
-            row(title, trial, flags.trials)
+            if re.search(flags.rows, title):
+                row(title, trial, flags.trials)
     whole_runs(swe, flags.runs)

@@ -161,7 +161,7 @@ def why_not_save(
 
 def why_not_approve(run: RunFacts, *, into_file: bool) -> str | None:
     if not run.complete:
-        return "was filtered, stopped, replayed or rescored"
+        return "was filtered, quick, stopped, replayed or rescored"
     if run.inconclusive:
         return "gave no verdict"
     if run.overtaken:

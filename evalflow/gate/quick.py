@@ -17,7 +17,7 @@ from evalflow.core.experiment import Experiment
 from evalflow.core.report import Breach, QuickResult, Verdict
 from evalflow.core.score import Score
 from evalflow.core.values import count
-from evalflow.gate.attempts import CaseAttempts, subject_failed
+from evalflow.gate.attempts import FORGIVEN, CaseAttempts, subject_failed
 from evalflow.gate.baseline import Reference
 from evalflow.gate.best_case import BestCase
 from evalflow.gate.experiments import runs_in
@@ -117,6 +117,12 @@ class QuickTest:
         if self.cases >= len(self._plan.always):
             passes, misses = self._passes.shown, self._misses.shown
             self.finding = "within-margin" if passes else "worse" if misses else None
+
+    def cases_left(self) -> float:
+        """A guess at how many more a finding takes."""
+        if self.cases < len(self._plan.always):
+            return math.inf
+        return min(self._passes.cases_left(), self._misses.cases_left())
 
     def interval(self) -> tuple[float, float] | None:
         """Of the change. `None` until the cases that always run are in."""
@@ -268,14 +274,18 @@ def _opposite(of: Prediction) -> Prediction:
 def _baseline_results(gate: Gate, cases: Sequence[Case]) -> dict[str, bool]:
     """Whether each case passed in the baseline, by today's scorers and `pass_rule`.
 
-    A case with a scorer's error is left out, as that would lower the rate to keep.
+    Nothing that the baseline lacks may lower the rate to keep. So a case with a scorer's error is
+    left out, and a scorer that is new counts as passed.
     """
+    stored = gate.reference.baseline.cases.values() if gate.reference.baseline else ()
+    new = set(gate.scorers).difference(*stored)
     run = []
     for case in cases:
-        applied = (scorer for scorer in gate.scorers if scorer not in case.skip)
+        applied = [scorer for scorer in gate.scorers if scorer not in case.skip]
         outcomes = {s: of for s in applied if (of := gate.reference.outcome(case.name, s))}
         if outcomes and not any(of.error and not of.crashes for of in outcomes.values()):
             scores = dict.fromkeys(gate.scorers, Score.skip())
+            scores |= dict.fromkeys(new.intersection(applied), FORGIVEN)
             scores |= {s: Score(passed=of.passed, value=of.value) for s, of in outcomes.items()}
             run.append(CaseAttempts(case, [AttemptResult(scores=scores)]))
     results = _results(gate, run)

@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
-from math import log, log1p, sqrt
+from math import inf, log, log1p, sqrt
 from typing import NamedTuple
 
 # A prediction counts for so many results, when it is updated with those of the cases like it.
@@ -77,6 +77,11 @@ class MoreHitsThan:
     @property
     def shown(self) -> bool:
         return self._hits > self._bar or self._log_wealth >= self._goal
+
+    def cases_left(self) -> float:
+        """How many more it takes to be `shown`, if the winnings keep their pace."""
+        won = self._log_wealth
+        return len(self._bets) * (self._goal - won) / won if won > 0 else inf
 
     def add(self, case: Prediction, hit: bool) -> None:
         bet = self._bet(case, hit)

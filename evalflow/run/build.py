@@ -136,7 +136,7 @@ def make_plan(
         compares=settings.compare is not None,
         last_green=settings.compare == LAST_GREEN.value,
     )
-    _check_quick(settings, scope)
+    _check_quick(settings, scope, judges)
     if subject and scope.sampled:
         drawn = {each.case.name for each in cases}
         scope = replace(scope, unsampled=[c.case.name for c in every if c.case.name not in drawn])
@@ -209,7 +209,7 @@ def _check_replay(settings: Settings) -> None:
     patch_clients()
 
 
-def _check_quick(settings: Settings, scope: Scope) -> None:
+def _check_quick(settings: Settings, scope: Scope, judges: Sequence[Judge]) -> None:
     if not settings.quick:
         return
     if not (scope.compares or scope.branch):
@@ -218,7 +218,7 @@ def _check_quick(settings: Settings, scope: Scope) -> None:
         "--sample: it draws the cases itself": settings.sample,
         "--failed: failures say nothing about the pass rate": settings.asks_for_failures,
         "--judge none: the skipped scores would raise the pass rate": scope.unjudged,
-        "--batch: it needs each score before it goes on": settings.batch,
+        "batches: it needs each score before it goes on": any(x.uses_batches for x in judges),
         "--dask: it needs each result before it goes on": settings.dask,
     }
     if clash := next((why for why, given in clashes.items() if given), None):

@@ -222,7 +222,7 @@ def _baseline_of(run: RunFolder) -> Experiment:
     """A run's outcomes as a baseline. A partial run is refused, since it would hide drops."""
     report = run.report(RunRecord)
     if not report.complete:
-        why = "was filtered, stopped, replayed or rescored"
+        why = "was filtered, quick, stopped, replayed or rescored"
     elif run.manifest.facts(report).inconclusive:
         why = "gave no verdict"
     else:

@@ -1,5 +1,6 @@
 """`--quick`: checks that a run can have a quick verdict, and stops it once it has one."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from evalflow.core.errors import ConfigError
@@ -14,6 +15,9 @@ from evalflow.run.state import Run, StopReason
 
 # Shares of the cases: the most that a quick run may need at best, and without a warning.
 _POINTLESS, _LITTLE_SAVED = 0.9, 0.75
+# The lead shrinks to this share of the cases that a finding still needs, but keeps this share of
+# its full size. Less saves calls and costs time.
+_OF_CASES_LEFT, _OF_FULL_LEAD = 0.5, 0.25
 
 
 def quick_gate(plan: Plan, whole_run: BestCase, warn: Callable[[str], None]) -> QuickGate | None:
@@ -58,6 +62,7 @@ class QuickRun(Lockstep):
     def __init__(self, run: Run, gate: QuickGate, capacity: Capacity) -> None:
         super().__init__({run.name: run}, gate.order, capacity)
         self._run, self._gate, self._test = run, gate, QuickTest(gate.plan)
+        self.lead = self._full_lead = math.ceil(self.lead / run.plan.settings.repeats)
         self._limits = FailFast(run, gate.best_case, extra={})
         self._begun = {job.key: job for job in self.jobs(run.name) if run.ledger.attempt(job.key)}
         """On a resume, the jobs that the journal has, until each is done."""
@@ -85,6 +90,9 @@ class QuickRun(Lockstep):
 
     def count(self, case: str, attempts: Mapping[str, CaseAttempts]) -> None:
         self._test.add(case, self._gate.result_of(attempts[self._run.name]))
+        # What is in flight at the verdict is paid for and not needed, so slow down as it nears.
+        useful = min(self._full_lead, _OF_CASES_LEFT * self._test.cases_left())
+        self.lead = math.ceil(max(useful, _OF_FULL_LEAD * self._full_lead))
         self._stop_if_decided()
 
     def _stop_if_decided(self) -> None:
