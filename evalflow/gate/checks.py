@@ -60,6 +60,7 @@ class Checks:
     def leniencies(self, breaches: Sequence[Breach]) -> Iterator[Leniency]:
         """`breaches` are the run's others, which may account for a scorer's errors already."""
         yield from self._idle_scorers()
+        yield from self._mostly_skipped()
         yield from self._leftover_errors({breach.scorer for breach in breaches})
         yield from self._removed()
 
@@ -237,6 +238,23 @@ class Checks:
                 meant |= any(skip.skipped_by == "flag" for skip in skips)
                 breach = Breach(kind="no-verdict", scorer=name, message=said)
                 yield Leniency(f"{said}.", None if meant else breach)
+
+    def _mostly_skipped(self) -> Iterator[Leniency]:
+        """Otherwise a subject that gives the scorers nothing to check passes on a few cases."""
+        results, reference = self.results, self.results.reference
+        if reference.baseline or reference.baseline_file or not results.representative:
+            return
+        own = set(results.scorers).difference(results.limits.optional)
+        unscored = (case for case in results.cases if not case.scored)
+        skipped = [case.name for case in unscored if any(case.scores[x].escaped for x in own)]
+        if len(skipped) > len(results.scored) > 0:
+            said = f"only {len(results.scored):,} of {len(results.cases):,} cases were scored"
+            message = (
+                f"{said}, and no baseline shows that so many skips are usual. If they are, name "
+                "the scorers in those cases' `skip`, or approve this run and compare with it"
+            )
+            breach = Breach(kind="no-baseline", message=message, cases=skipped)
+            yield Leniency(f"{said.capitalize()}.", breach)
 
     def _leftover_errors(self, accounted_for: set[str | None]) -> Iterator[Leniency]:
         """An error is no evidence, so an allowance for misses does not cover one."""

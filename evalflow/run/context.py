@@ -283,7 +283,9 @@ def _check_still_green(run: Run, earlier: _Earlier, now: Manifest) -> None:
     before, report = earlier.folder.manifest, earlier.report
     if run.plan.settings.same_subject or not (report and report.passed):
         return
-    attempts = (run.ledger.attempt(job.key) for job in run.plan.jobs)
+    attempts = [run.ledger.attempt(job.key) for job in run.plan.jobs]
+    if report.quick and run.plan.scope.quick:  # it would stop where it did before
+        attempts = list(filter(None, attempts))
     answered = all(each and each.result.error is None for each in attempts)
     if answered and (change := _change_around(before, now)):
         raise ConfigError(

@@ -52,7 +52,7 @@ def _why_no_use(plan: QuickPlan) -> str | None:
 
 def cases_needed(plan: Plan, gate: QuickGate) -> int:
     """About how many cases an unchanged subject takes, with those in flight at the verdict."""
-    in_flight = plan.settings.concurrency // plan.settings.repeats
+    in_flight = plan.settings.concurrency // (2 * plan.settings.repeats)
     return min(gate.plan.cases_needed() + in_flight, len(gate.order))
 
 

@@ -9,6 +9,7 @@ from evalflow import LAST_GREEN, approve
 from evalflow.engine import artifacts
 from evalflow.store.history import last_runs, read_last_green
 from tests.support.agents import CASES, Agent
+from tests.support.data import ROOT
 
 
 @pytest.mark.parametrize(("about", "most_bytes"), [("large", 500), ("a\0b", 10**6)], ids=range(2))
@@ -33,3 +34,13 @@ def test_a_run_is_approved_and_history_stays_whole(evaluate, api, monkeypatch, a
     assert [each.run.run_id for each in runs] == [later.run_id, approved.run_id, first.run_id]
     assert green.run.run_id == runs[0].last_green.run.run_id == approved.run_id
     assert [each.about for each in runs] == [about] * 3
+
+
+def test_a_compressed_run_as_it_was_first_stored_opens_whole():
+    stored = json.loads((ROOT / "tests/fixtures/history-gzip-1.json").read_text())
+    past = artifacts._parse(stored)
+    assert (past.run.run_id, past.run.green, past.about) == (stored["run"]["run_id"], True, "a\0b")
+    assert {case: of["matches"].passed for case, of in past.cases.items()} == {
+        "a": True,
+        "b": False,
+    }

@@ -111,6 +111,19 @@ def test_a_check_that_the_subject_escapes_is_a_drop(night, runner):
     assert night(*range(9), scorers=scorers).passed
 
 
+def test_with_no_baseline_most_cases_have_to_be_scored(night, runner):
+    scorers = {"claims": lambda a: a.output >= 0 or Score.skip("no claim")}
+    assert night(*range(5), scorers=scorers, compare=None, name="half").passed
+    assert night(*range(6), scorers=scorers, compare=None, name="lenient", strict=False).passed
+    data = [each | {"skip": ["claims"] * (each["input"] < 9)} for each in CASES]
+    assert night(data=data, scorers=scorers, compare=None, name="meant").passed
+
+    report = night(*range(6), scorers=scorers)
+    assert (report.exit_code, report.violations[0][:31]) == (3, "only 4 of 10 cases were scored,")
+    runner.approve(report.run_id)
+    assert night(*range(6), scorers=scorers).passed
+
+
 def test_a_skip_that_the_case_asks_for_is_no_drop(night):
     data = [each | {"must_mention": [str(each["input"])]} for each in CASES]
     scorers = {"says": must_mention(), "right": matches()}

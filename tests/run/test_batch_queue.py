@@ -1,12 +1,14 @@
 """Whole runs whose judge uses Message Batches."""
 
+import shutil
 import threading
 from collections import Counter
 
 import pytest
 
-from evalflow import ConfigError, FunctionJudge, faithfulness
+from evalflow import ClaudeJudge, ConfigError, FunctionJudge, faithfulness
 from evalflow.run import Run
+from tests.support.data import ROOT
 from tests.support.judging import ROWS, Oracle
 from tests.support.model_servers import (
     KEY,
@@ -107,6 +109,19 @@ def test_a_resume_collects_the_batch_and_pays_for_nothing_twice(evaluate, runner
         report = runner(evaluation, resume=True, cache=cache)
     assert (report.passed, sizes(server), report.judging.usage.output_tokens) == (True, [8, 1], 800)
     assert not any(KEY in file.read_text() for file in tmp_path.rglob("*.json*"))
+
+
+def test_a_batch_that_release_0_2_sent_is_collected(evaluate, runner, monkeypatch):
+    # As when it was recorded, since the real key has the server's port in it.
+    monkeypatch.setattr(ClaudeJudge, "cache_key", lambda _, state, __: state["input"])
+    with AnthropicServer() as server:
+        evaluation = evaluate(ROWS, scorers=POLITE, judge=server.judge(batch=True))
+        folder = interrupted(runner, evaluation, server).folder
+        shutil.copy(ROOT / "tests/fixtures/batch-1/journal.jsonl", folder)
+        [batch] = server.batches.values()
+        batch.id = "msgbatch_stored"
+        server.batches = {batch.id: batch}
+        assert (runner(evaluation, resume=True).passed, sizes(server)) == (True, [4])
 
 
 def test_a_batch_whose_results_are_gone_is_sent_again(evaluate, runner):

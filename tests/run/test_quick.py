@@ -2,12 +2,24 @@
 
 import asyncio
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
-from evalflow import LAST_GREEN, Allow, ConfigError, Evaluation, Reply, Score, Usage, metrics
+from evalflow import (
+    LAST_GREEN,
+    Allow,
+    ClaudeJudge,
+    ConfigError,
+    Evaluation,
+    Reply,
+    Score,
+    Usage,
+    metrics,
+)
 from evalflow.core.experiment import Experiment, Outcome
 from evalflow.gate.quick import QuickGate
 from evalflow.run.estimate import dry_run
@@ -15,6 +27,7 @@ from evalflow.store.baselines import dump_experiment
 
 CASES = 120
 MARGIN = 0.15
+BATCHES = ClaudeJudge(batch=True, api_key="never-sent-anywhere")
 USUAL = set(range(0, CASES, 5))
 """The cases that the baseline misses."""
 
@@ -55,9 +68,8 @@ class Shop:
 
     def evaluation(self, **arguments):
         usual = {"allow": "any", "compare": self.baseline, "results_dir": self.folder / "results"}
-        return Evaluation(
-            "shop", self.rows, subject=self.subject, scorers={"ok": self.ok}, **usual | arguments
-        )
+        usual |= {"subject": self.subject, "scorers": {"ok": self.ok}}
+        return Evaluation("shop", self.rows, **usual | arguments)
 
     def run(self, arguments=None, **settings):
         self.calls.clear()
@@ -129,7 +141,13 @@ def test_slow_misses_and_calls_in_flight_do_not_change_the_finding(shop, repeats
     shop.slow = shop.wrong
     report = shop.run(concurrency=8, repeats=repeats)
     assert (report.quick.finding, report.quick.interval) == ("worse", one_by_one.interval)
-    assert report.quick.cases_run <= one_by_one.cases_run + 16
+    assert report.quick.cases_run <= one_by_one.cases_run + 16 // repeats
+
+
+def test_few_calls_start_while_the_deciding_case_is_slow(shop):
+    needed = shop.run(concurrency=1).quick.cases_run
+    shop.slow = set(shop.calls[-2:])
+    assert shop.run(concurrency=8).quick.cases_run <= needed + 4
 
 
 def test_cases_with_a_must_and_new_ones_always_run(shop):
@@ -146,6 +164,15 @@ def test_easy_new_cases_do_not_hide_a_fall(shop):
     shop.rows += [{"name": f"c{n}", "input": n} for n in range(200, 400)]
     shop.wrong |= set(range(1, CASES, 4))
     assert shop.run().quick.finding == "worse"
+
+
+def test_a_new_scorer_does_not_lower_the_rate_to_keep(shop):
+    def rule(case, scores):
+        return bool(scores["ok"] and (case.input % 2 or scores["new"]))
+
+    shop.wrong |= set(range(1, CASES, 3))
+    gate = {"scorers": {"ok": shop.ok, "new": lambda _: True}, "pass_rule": rule}
+    assert shop.run(gate).quick.finding == "worse"
 
 
 @pytest.mark.parametrize(
@@ -203,6 +230,15 @@ def test_a_spent_budget_gives_no_verdict_and_a_resume_finds_the_same_order(shop)
     assert shop.run(seed=stopped.quick.seed).quick.interval == resumed.quick.interval
 
 
+def test_a_pass_is_not_repeated_once_the_subjects_prompt_has_changed(shop, monkeypatch):
+    gate = {"subject": lambda number: os.environ["PROMPT"] == "good"}
+    monkeypatch.setenv("PROMPT", "good")
+    assert shop.run(gate, same_subject=False).passed
+    monkeypatch.setenv("PROMPT", "bad")
+    with pytest.raises(ConfigError, match="PROMPT changed since it began"):
+        shop.run(gate, resume=True, same_subject=False)
+
+
 def test_each_run_has_a_new_order_unless_a_seed_is_given(shop):
     assert len({shop.runner.plan(shop.evaluation(), quick=True).settings.seed for _ in "abc"}) > 1
 
@@ -217,6 +253,7 @@ def test_each_run_has_a_new_order_unless_a_seed_is_given(shop):
         ({}, {"quick": 5}, "a share such as 0.05"),
         ({}, {"quick": "five"}, "a share such as 0.05"),
         ({}, {"sample": 50}, "cannot go with --sample"),
+        ({"scorers": {"ok": "Ok?"}, "judge": BATCHES}, {}, "go with batches"),
     ],
 )
 def test_it_is_refused_before_any_call(shop, arguments, settings, message):
@@ -227,8 +264,8 @@ def test_it_is_refused_before_any_call(shop, arguments, settings, message):
 
 def test_a_dry_run_estimates_the_calls(shop):
     found = dry_run(shop.runner.plan(shop.evaluation(), quick="15", repeats=2))
-    shop.run(repeats=2)
-    assert found.facts["quick"]["subject_calls"] == pytest.approx(len(shop.calls), rel=0.3)
+    calls = fmean(2 * shop.run(repeats=2, seed=seed).quick.cases_run for seed in range(4))
+    assert found.facts["quick"]["subject_calls"] == pytest.approx(calls, rel=0.2)
     assert "With --quick, an unchanged subject would take about" in "".join(found.lines)
 
 

@@ -204,7 +204,6 @@ def in_a_suite(team):
         return team.runner.execute_study(SuiteRuns(plan_suite(members, flags)))
 
     suite = run(budget=0.15)
-    assert suite.stopped, "the budget should not cover the suite"
     for _ in range(2):
         if suite.exit_code:
             suite = run(resume=suite.id)

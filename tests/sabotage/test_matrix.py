@@ -40,6 +40,16 @@ def test_every_sabotage_meets_a_gate_that_was_set_up_for_it():
         assert any(sabotage.kind in kinds for kinds in meant), name
 
 
+def test_the_set_ups_really_resume_replay_and_stop_early(team_of):
+    def report(name):
+        return next(unchanged_nights(team_of(name), 1)).result
+
+    suite, quick = report("a suite, resumed"), report("quick, groups and replay")
+    assert 0 < suite.reused < len(suite.cases)
+    assert quick.replay.reused == len(quick.cases) > quick.groups
+    assert quick.not_run
+
+
 def test_reports_show_the_simulated_time(team_of):
     team = team_of("defaults")
 

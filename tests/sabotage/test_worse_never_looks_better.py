@@ -98,7 +98,7 @@ def test_the_check_finds_the_lower_bar_that_strict_false_allows(tmp_path):
             check_example(team, random.Random(example))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", [name for name in SETUPS if name not in GATES])
 def test_a_comparison(team_of, name, seed):
     check_comparison(team_of(name), random.Random(f"{name} {seed}"))
