@@ -201,6 +201,7 @@ class QuickGate:
         if not breaches and test.finding is None:
             why = "errors and skips hide too many results to compare the pass rate"
             breaches, exit_code = [Breach(kind="no-verdict", message=why)], 3
+        # The table of scorers shows the whole run's limit on misses, which is the one that applied.
         share = Fraction(self._size, max(self._gate.reference.scope.cases_in_data, self._size))
         allowed = self._gate.limits.allowed
         return verdict.model_copy(

@@ -12,10 +12,11 @@ from evalflow.core.usage import Usage
 from evalflow.core.values import count
 from evalflow.judges import Judge, JudgeError
 from evalflow.judges.grading import first_requests
-from evalflow.run.plan import Job, Plan, PlannedScorer, sharing_requests
+from evalflow.run.plan import Plan, PlannedScorer, sharing_requests
 from evalflow.run.quick import cases_needed, quick_gate
+from evalflow.run.state import JobResults
 from evalflow.store.caches import FileStore
-from evalflow.store.journal import AttemptEntry, Ledger, read_journal
+from evalflow.store.journal import Ledger, read_journal
 from evalflow.subjects.recordings import recorded_attempt
 
 # In place of what the subject has not produced yet.
@@ -106,7 +107,7 @@ def dry_run(plan: Plan, last_green: Callable[[str], Experiment | None] | None = 
 
 def estimate(plan: Plan) -> Workload:
     ledger = Ledger(read_journal(plan.resume.location) if plan.resume else ())
-    files = FileStore(plan.results.location)
+    files, results = FileStore(plan.results.location), JobResults(plan, ledger)
     calls, assumed = 0, False
     requests: list[tuple[Judge, Usage]] = []
     for job in filter(plan.source.has, plan.jobs):
@@ -114,7 +115,8 @@ def estimate(plan: Plan) -> Workload:
         if entry and (entry.result.disqualified or (entry.result.crashed and ledger.crashes_stand)):
             continue
         kept = entry if entry and entry.result.error is None else None
-        due = [each for each in plan.scorers if _is_due(each, job, ledger, kept)]
+        unscored = results.unscored(job, kept) if kept else plan.scorers
+        due = [each for each in unscored if each.judge and each.skips(job.case) is None]
         if saved := plan.source.stored.get(job.key) or (kept and kept.result):
             attempt = files.restore(restore(saved, job.case)[0])[0]
         elif plan.subject is None:
@@ -140,14 +142,6 @@ def estimate(plan: Plan) -> Workload:
         outputs_assumed=assumed,
         not_estimated=[name for name, payee in payees.items() if calls and payee is not None],
     )
-
-
-def _is_due(scorer: PlannedScorer, job: Job, ledger: Ledger, kept: AttemptEntry | None) -> bool:
-    """Whether a judge has yet to give this job this score."""
-    if scorer.judge is None or scorer.skips(job.case) is not None:
-        return False
-    score = ledger.score(kept, scorer.name, scorer.journal_key) if kept else None
-    return score is None or score.status == "error"
 
 
 def _requests(scorers: Sequence[PlannedScorer], attempt: Attempt) -> Iterator[tuple[Judge, Usage]]:

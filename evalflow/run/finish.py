@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import islice
 
 from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError, describe
@@ -27,9 +26,9 @@ from evalflow.store.baselines import dump_experiment, save_experiment
 from evalflow.store.history import key_of, read_last_green, summary_of
 from evalflow.store.location import Location
 from evalflow.store.runs import CASES_FILE, Timings, dump_cases
+from evalflow.store.summary import read_summary
 
 _STORING = 60.0
-_REPORTS_TRIED = 5
 _MOST_WARNINGS = 10
 
 
@@ -282,10 +281,10 @@ class GateWork(Work):
                 and folder.manifest.branch in (None, own.branch)
                 and not folder.manifest.selection
             )
-            for folder in islice(earlier, _REPORTS_TRIED):
+            for folder in earlier:
                 with suppress(ConfigError):
-                    if (report := folder.report(RunRecord)).complete:
-                        return report
+                    if (summary := read_summary(folder.location)) and summary.complete:
+                        return folder.report(RunRecord)
         return None
 
     def _write(self, report: Report) -> Report:

@@ -26,8 +26,8 @@ from evalflow.run.failed import Failures
 from evalflow.run.loader import Loader
 from evalflow.scorers import Scorer
 from evalflow.settings import Settings, as_flags, to_restore
+from evalflow.store.caches import ReplayStore
 from evalflow.store.location import Location
-from evalflow.store.replays import ReplayStore
 from evalflow.store.runs import Manifest, Results, RunFolder
 from evalflow.store.upgrade import CaseNames
 from evalflow.subjects import Subject

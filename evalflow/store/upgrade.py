@@ -171,10 +171,8 @@ def _renamed(old: SomeExperiment, rename: Callable[[str], str]) -> SomeExperimen
         bars = {"held": each.held and metric(each.held), "first": each.first and metric(each.first)}
         return each.model_copy(update={**parts, **bars})
 
-    fields = {"cases", "groups", "skipped", "missing", "recent", "origin"} & type(
-        old
-    ).model_fields.keys()
-    update: dict[str, object] = {name: keyed(getattr(old, name)) for name in fields}
+    by_case = {"cases", "groups", "skipped", "missing", "recent", "origin"}
+    update: dict[str, object] = {name: keyed(value) for name, value in old if name in by_case}
     update["metrics"] = {name: metric(each) for name, each in old.metrics.items()}
     if known := old.fingerprints:
         update["fingerprints"] = known.model_copy(update={"cases": keyed(known.cases)})

@@ -127,6 +127,15 @@ def test_a_single_drop_is_listed_and_a_resume_without_the_flag_gates_it(shop):
     assert sorted(first + shop.calls) == list(range(CASES))
 
 
+def test_quick_runs_do_not_hide_a_cases_last_pass(shop):
+    whole = shop.run(quick=None)
+    for _ in range(5):
+        shop.run()
+    shop.wrong.add(dropped := next(n for n in shop.calls if n not in USUAL))
+    [case] = (case for case in shop.run().cases if case.input == dropped)
+    assert case.last_pass.run_id == whole.run_id
+
+
 def test_confirm_makes_no_extra_attempts(shop):
     shop.run()
     shop.wrong.add(next(n for n in shop.calls[12:] if n not in USUAL))

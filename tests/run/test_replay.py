@@ -25,8 +25,8 @@ from evalflow import (
     traced,
     under,
 )
+from evalflow.store.caches import ReplayStore
 from evalflow.store.location import Location
-from evalflow.store.replays import ReplayStore
 from evalflow.subjects.model_api import ModelReply, ModelRequest, is_endpoint
 from tests.support.data import ROOT
 from tests.support.replay_server import COST, KEY, MODEL, ShoutingModel

@@ -123,7 +123,7 @@ async def flow_run_url(flow_run: FlowRun) -> str | None:
     return url_for(flow_run)
 
 
-TASK_NAMES = ("attempt", "score", "ask-judge", "gate")
+_TASK_NAMES = ("attempt", "score", "ask-judge", "prefer", "gate")
 _CHATTY = ("prefect", "EventsWorker", "APILogWorker", "distributed", "tornado.application")
 _for_good = ExitStack()
 
@@ -146,7 +146,7 @@ def quiet_prefect() -> Iterator[None]:
 
     def not_task_routine(record: logging.LogRecord) -> bool:
         # A line for each of our task runs would cost a third as much as running it.
-        return record.module != "task_engine" or getattr(record, "task_name", "") not in TASK_NAMES
+        return record.module != "task_engine" or getattr(record, "task_name", "") not in _TASK_NAMES
 
     # Dask has a console handler of its own where it was imported before Prefect, as on a worker.
     consoles = [
