@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from evalflow.core.text import Searchable, normalized
@@ -25,6 +26,10 @@ REASONS = {
 }
 NO_ANSWER = "The documents do not say."
 GENERATED = "generated"
+_MOST_COMPARED = 50
+"""Of the questions that differ by one word. More than that come from one template."""
+_COMMON = 2_000
+"""A word that is in more passages finds only so many, but counts for any that others find."""
 
 _POINTS_AT_THE_PASSAGE = re.compile(
     r"\b(?:the|this|that|given|provided|above|following) (?:passage|excerpt|paragraph)\b"
@@ -101,15 +106,19 @@ class Duplicates:
     """
 
     def __init__(self) -> None:
+        self._asked: set[frozenset[str]] = set()
         self._kept: dict[Hashable, list[Draft]] = defaultdict(list)
 
     def has(self, draft: Draft) -> bool:
-        near = (other for key in _keys(draft) for other in self._kept.get(key, ()))
-        return any(other.asked == draft.asked or _alike(other.told, draft.told) for other in near)
+        near = (
+            other for key in _keys(draft) for other in self._kept.get(key, [])[-_MOST_COMPARED:]
+        )
+        return draft.asked in self._asked or any(_alike(other.told, draft.told) for other in near)
 
     def add(self, draft: Draft) -> bool:
         """Keep it, unless it is a duplicate."""
         if is_new := not self.has(draft):
+            self._asked.add(draft.asked)
             for key in _keys(draft):
                 self._kept[key].append(draft)
         return is_new
@@ -129,16 +138,17 @@ class Index:
     """Ranks passages by the words that they share with a question. Rare words count for more."""
 
     def __init__(self, passages: Sequence[Passage]) -> None:
-        self._size = len(passages)
-        self._with_word: dict[str, list[Passage]] = defaultdict(list)
-        for passage in passages:
+        self._passages = passages
+        self._with_word: dict[str, dict[int, None]] = defaultdict(dict)
+        for at, passage in enumerate(passages):
             for word in read(passage.text).content:
-                self._with_word[word].append(passage)
+                self._with_word[word][at] = None
 
     def best(self, question: str, most: int) -> list[Passage]:
-        scores: dict[Passage, float] = defaultdict(float)
-        for word in read(question).content:
-            found = self._with_word.get(word, ())
-            for passage in found:
-                scores[passage] += math.log(1 + self._size / len(found))
-        return sorted(scores, key=lambda passage: -scores[passage])[:most]
+        scores: dict[int, float] = defaultdict(float)
+        words = filter(None, map(self._with_word.get, read(question).content))
+        for found in sorted(words, key=len):
+            weight = math.log(1 + len(self._passages) / len(found))
+            for at in (scores.keys() & found.keys()).union(islice(found, _COMMON)):
+                scores[at] += weight
+        return [self._passages[at] for at in sorted(scores, key=lambda x: (-scores[x], x))[:most]]

@@ -4,6 +4,7 @@ import pytest
 
 from evalflow import Passage
 from evalflow.datasets.documents import in_even_order
+from evalflow.studies.generate import checks
 from evalflow.studies.generate.blanks import fill_in_the_blanks
 from evalflow.studies.generate.checks import Draft, Duplicates, Index
 
@@ -73,6 +74,24 @@ def test_a_rare_word_finds_its_passage():
     others = [Passage("a", f"Paid leave rule {n}.") for n in range(9)]
     rare = Passage("b", "Sabbaticals last a year.")
     assert Index([*others, rare]).best("Is a sabbatical paid leave?", 1) == [rare]
+
+
+def test_a_word_that_is_everywhere_still_counts_for_the_last_passage(monkeypatch):
+    monkeypatch.setattr(checks, "_COMMON", 3)
+    texts = ["Sabbaticals last a year.", *["Leave is paid."] * 9, "A sabbatical is paid."]
+    passages = [Passage(str(at), text) for at, text in enumerate(texts)]
+    best = Index(passages).best("Is a sabbatical paid?", len(passages))
+    assert [each.document for each in best] == ["10", "0", "1", "2", "3"]
+
+
+def test_questions_of_one_template_are_not_each_compared_with_all(monkeypatch):
+    compared = []
+    monkeypatch.setattr(checks, "_alike", lambda *answers: compared.append(answers))
+    drafts = [Draft(PASSAGE, f"What does boxed item {n} cost in shops?", "$5") for n in range(400)]
+    kept = Duplicates()
+    assert all(map(kept.add, drafts))
+    assert kept.has(drafts[0])
+    assert 0 < len(compared) <= 50 * len(drafts)
 
 
 def test_blanks_hide_a_number_or_a_word_in_any_script():
