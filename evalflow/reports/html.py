@@ -5,7 +5,7 @@ import re
 import zlib
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -77,7 +77,7 @@ class CaseList:
 
     Args:
         history: In the viewer, gives the address of a case's page. The list then has only the
-            first cards, and its script loads the others from `card_script` when they are opened.
+            first cards, and its script loads the others from `card_scripts` when they are opened.
     """
 
     def __init__(self, run: RunRecord, history: Callable[[str], str | None] | None = None) -> None:
@@ -87,7 +87,7 @@ class CaseList:
         self._files: dict[str, str] = {}
         """The name of each file that a card shows, by its digest."""
         self.parts: dict[int, None] = {}
-        """Those of `card_script` that the page may load."""
+        """Those of `card_scripts` that the page may load."""
         self.listed = self.drawn = 0
         self._room = _PLAIN_CARDS
         packer, packed, unpacked = zlib.compressobj(), bytearray(), 0
@@ -145,15 +145,17 @@ class CaseList:
         return drawn
 
 
-def card_script(run: RunRecord, part: int) -> str:
-    """Some of a run's cards. It is a script, since a page that is a local file can load no JSON."""
-    view, shown = ReportView(run), dict[str, str]()
-    cases = _worst_first(view)[part * _CARDS_IN_PART :][:_CARDS_IN_PART]
-    cards = [_draw_card(view, case, _LARGEST_CARD, shown) for case in cases]
-    figures = _macro("parts.html", "stored_files")(_stored_files(run, shown))
-    content = {"keys": [text.case_key(case.name) for case in cases], "cards": cards}
-    packed = b64encode(zlib.compress(_json_line(content | {"figures": figures}))).decode()
-    return f'document.currentScript.dataset.packed = "{packed}";'
+def card_scripts(run: RunRecord, parts: Iterable[int]) -> Iterator[str]:
+    """These parts of a run's cards, as scripts: a page that is a local file can load no JSON."""
+    view = ReportView(run)
+    every = _worst_first(view)
+    for part in parts:
+        cases, shown = every[part * _CARDS_IN_PART : (part + 1) * _CARDS_IN_PART], dict[str, str]()
+        cards = [_draw_card(view, case, _LARGEST_CARD, shown) for case in cases]
+        figures = _macro("parts.html", "stored_files")(_stored_files(run, shown))
+        content = {"keys": [text.case_key(case.name) for case in cases], "cards": cards}
+        packed = b64encode(zlib.compress(_json_line(content | {"figures": figures}))).decode()
+        yield f'document.currentScript.dataset.packed = "{packed}";'
 
 
 def _worst_first(view: ReportView) -> list[CaseResult]:

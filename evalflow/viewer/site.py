@@ -9,7 +9,7 @@ from itertools import combinations, islice, pairwise
 from evalflow.core.errors import ConfigError
 from evalflow.reports.diff import diff_document
 from evalflow.reports.document import Document, Fact, name
-from evalflow.reports.html import CaseList, Navigation, card_script, html
+from evalflow.reports.html import CaseList, Navigation, card_scripts, html
 from evalflow.reports.summary import run_document
 from evalflow.reports.text import label, line
 from evalflow.store.location import Location
@@ -135,7 +135,7 @@ class Site:
             yield "Compare", self._link(addresses.diff(before, run)), "c"
 
     def _cards(self, run_id: str, part: str) -> str:
-        return card_script(self.run(run_id).report(), int(part))
+        return next(card_scripts(self.run(run_id).report(), [int(part)]))
 
     def _diff(self, new_id: str, old_id: str) -> str:
         old, new = self.run(old_id), self.run(new_id)
@@ -197,10 +197,10 @@ def export(catalog: Catalog, folder: Location, runs: int) -> int:
     for address in pages:
         page = site.page(address)
         (folder / address).write(page)
-        parts = re.search(r'<script id="packed" [^>]*data-parts="([\d ]+)"', page)
-        for part in parts[1].split() if parts else ():
-            cards = f"{address.partition('/')[0]}/cards-{part}.js"
-            (folder / cards).write(site.page(cards))
+        if found := re.search(r'<script id="packed" [^>]*data-parts="([\d ]+)"', page):
+            run, parts = site.run(address.partition("/")[0]), list(map(int, found[1].split()))
+            for part, script in zip(parts, card_scripts(run.report(), parts), strict=True):
+                (folder / run.id / f"cards-{part}.js").write(script)
     return len(pages)
 
 

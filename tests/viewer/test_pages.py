@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import zlib
+from base64 import b64decode
 from uuid import uuid4
 
 import httpx
@@ -122,6 +124,18 @@ def test_an_export_grows_no_faster_than_its_runs(green, tmp_path, monkeypatch):
         store(tmp_path / "many", green, night)
     assert export(tmp_path / "many", tmp_path / "site") == 0
     assert len(list(tmp_path.glob("site/*/since-*.html"))) == 3 + 4
+
+
+def test_an_export_has_each_later_card_of_a_run_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("evalflow.reports.html._CARDS_IN_PART", 2)
+    run = report_of([tried(f"case {n}", output=f"answer {n}", ok=fail("no")) for n in range(5)])
+    store(tmp_path / "large", run, 0)
+    assert export(tmp_path / "large", tmp_path / "site") == 0
+    answers = {}
+    for file in tmp_path.glob("site/*/cards-*.js"):
+        cards = zlib.decompress(b64decode(file.read_text().split('"')[1])).decode()
+        answers[file.stem] = set(re.findall(r"answer (\d)", cards))
+    assert answers == {"cards-1": {"2", "3"}, "cards-2": {"4"}}
 
 
 def test_results_at_a_url_are_shown(red, tmp_path):
