@@ -82,17 +82,17 @@ async def in_flight(plan: QuickPlan, results: Results, seed: int) -> tuple[Quick
     gate = SimpleNamespace(plan=plan, order=plan.order(seed), result_of=results.get, best_case=None)
     capacity = Capacity(run.plan, CONCURRENCY)
     quick = QuickRun(run, gate, capacity)
-    quick._limits, scheduler = Scheduler(), quick.scheduler(run.name)
+    quick._limits = Scheduler()  # it watches no limit on misses
 
     async def call(job: Job) -> None:
         calls.append(rng.lognormvariate(0, 0.5) * (1 if results[job.case.name] else 6))
         await asyncio.sleep(calls[-1])
         capacity.calls.release()
-        scheduler.done(job)
+        quick.done(run, job)
 
     async with asyncio.TaskGroup() as group:
-        for job in quick.jobs(run.name):
-            await scheduler.turn(job)
+        for job in quick.jobs(run):
+            await quick.turn(run, job)
             await capacity.calls.acquire()
             if run.stopped:
                 break

@@ -31,7 +31,7 @@ class FailFast(Scheduler):
         self._news = self._has_clean = False
         self._began, self._spent = time.monotonic(), 0.0
 
-    def done(self, job: Job) -> None:
+    def done(self, run: Run, job: Job) -> None:
         self._over.add(job.key)
         planned = self._cases[job.case.name]
         if all(each.key in self._over for each in planned.jobs):

@@ -12,7 +12,7 @@ from evalflow.run.plan import Job
 from evalflow.run.state import Run, StopReason
 
 
-class Lockstep:
+class Lockstep(Scheduler):
     """Lets a run start a case only when the others have come to it, and counts cases in order.
 
     A subclass gives each case to its test in `count`, and stops the runs that are not needed.
@@ -24,39 +24,33 @@ class Lockstep:
         self.lead = 2 * (capacity.concurrency + sum(judge.concurrency for judge in capacity.judges))
         """How many cases may start beyond those that have been counted."""
         self._index = {case: index for index, case in enumerate(order)}
-        self._cases = {
-            name: {planned.case.name: planned for planned in run.plan.cases}
-            for name, run in runs.items()
-        }
-        self._at = dict.fromkeys(runs, 0)
+        self._cases = {run: {x.case.name: x for x in run.plan.cases} for run in runs.values()}
+        self._at = dict.fromkeys(runs.values(), 0)
         """The case that each run has come to, until it leaves."""
-        self._over: set[tuple[str, str]] = set()
+        self._over: set[tuple[Run, str]] = set()
         self._moved = asyncio.Event()
         self._counted = 0
 
     def count(self, case: str, attempts: Mapping[str, CaseAttempts]) -> None:
         """Take the next case in the order, with the attempts of each run that is still needed."""
 
-    def jobs(self, name: str) -> list[Job]:
-        return [job for case in self.order for job in self._cases[name][case].jobs]
+    def jobs(self, run: Run) -> list[Job]:
+        return [job for case in self.order for job in self._cases[run][case].jobs]
 
-    def scheduler(self, name: str) -> Scheduler:
-        return _Turns(self, name)
-
-    async def turn(self, name: str, job: Job) -> None:
+    async def turn(self, run: Run, job: Job) -> None:
         index = self._index[job.case.name]
-        if self._at[name] != index:
-            self._at[name] = index
+        if self._at[run] != index:
+            self._at[run] = index
             self.wake()
-        while not self.runs[name].stopped and not self._may_start(index):
+        while not run.stopped and not self._may_start(index):
             await self._moved.wait()
 
-    def done(self, name: str, job: Job) -> None:
-        self._over.add((name, job.key))
+    def done(self, run: Run, job: Job) -> None:
+        self._over.add((run, job.key))
         self.settle()
 
-    def leave(self, name: str) -> None:
-        del self._at[name]
+    def leave(self, run: Run) -> None:
+        del self._at[run]
         self.wake()
 
     def wake(self) -> None:
@@ -77,23 +71,11 @@ class Lockstep:
 
     def _finished(self, name: str, case: str) -> CaseAttempts | None:
         """On a resume, the journal may hold an error that is still to be tried again."""
-        results, planned = self.runs[name].results, self._cases[name][case]
-        is_over = all((name, job.key) in self._over or not results.due(job) for job in planned.jobs)
+        run = self.runs[name]
+        results, planned = run.results, self._cases[run][case]
+        is_over = all((run, job.key) in self._over or not results.due(job) for job in planned.jobs)
         return results.of_case(planned, []) if is_over else None
 
     def _may_start(self, index: int) -> bool:
-        others = (at for name, at in self._at.items() if not self.runs[name].stopped)
+        others = (at for run, at in self._at.items() if not run.stopped)
         return index <= min(others) and index < self._counted + self.lead
-
-
-class _Turns(Scheduler):
-    """One run's view of the lockstep."""
-
-    def __init__(self, step: Lockstep, name: str) -> None:
-        self._step, self._name = step, name
-
-    async def turn(self, job: Job) -> None:
-        await self._step.turn(self._name, job)
-
-    def done(self, job: Job) -> None:
-        self._step.done(self._name, job)

@@ -44,7 +44,7 @@ _Obtained = tuple[AttemptEntry, Attempt, list[PlannedScorer]]
 
 
 class Capacity:
-    """The limits on calls to the subject and the judges. The runs of a `RunGroup` share one."""
+    """The limits on calls to the subject and the judges. The runs of a comparison share one."""
 
     def __init__(self, plan: Plan, concurrency: int, shards: int = 1) -> None:
         self.concurrency = concurrency
@@ -61,10 +61,10 @@ class Capacity:
 class Scheduler:
     """Decides when each job may start, and is told when it is over. This one never waits."""
 
-    async def turn(self, job: Job) -> None:
+    async def turn(self, run: Run, job: Job) -> None:
         """Wait until the job may start, or the run has stopped."""
 
-    def done(self, job: Job) -> None:
+    def done(self, run: Run, job: Job) -> None:
         """The job has its result, or will get none in this run."""
 
 
@@ -102,7 +102,7 @@ class Pipeline:
             for job in jobs:
                 await self._tasks.make_room()
                 await self._attempts.acquire()
-                await self._scheduler.turn(job)
+                await self._scheduler.turn(self._run, job)
                 await self._calls.acquire()
                 if self._run.stopped:
                     self._calls.release()
@@ -128,7 +128,7 @@ class Pipeline:
             return
         if result := self._run.results.of_job(job):
             self._run.progress.advance(1, any(score.missed for score in result.scores.values()))
-        self._scheduler.done(job)
+        self._scheduler.done(self._run, job)
 
     async def _obtain(self, job: Job) -> _Obtained | None:
         """Get the job's attempt, from the journal if possible, and the scorers still to run."""

@@ -64,7 +64,7 @@ class QuickRun(Lockstep):
         self._run, self._gate, self._test = run, gate, QuickTest(gate.plan)
         self.lead = self._full_lead = math.ceil(self.lead / run.plan.settings.repeats)
         self._limits = FailFast(run, gate.best_case, extra={})
-        self._begun = {job.key: job for job in self.jobs(run.name) if run.ledger.attempt(job.key)}
+        self._begun = {job.key: job for job in self.jobs(run) if run.ledger.attempt(job.key)}
         """On a resume, the jobs that the journal has, until each is done."""
 
     async def work(self, pipeline: Pipeline) -> None:
@@ -73,20 +73,20 @@ class QuickRun(Lockstep):
             said = f"--quick saves little here: it needs about {needed:,} of the {cases:,} cases."
             run.notify(said)
             run.warn(said)
-        others = [job for job in self.jobs(run.name) if job.key not in self._begun]
+        others = [job for job in self.jobs(run) if job.key not in self._begun]
         # All of these come first, or an error beyond the verdict would never be tried again.
         await pipeline.work(list(self._begun.values()))
         self._stop_if_decided()
         await pipeline.work(others)
 
-    async def turn(self, name: str, job: Job) -> None:
+    async def turn(self, run: Run, job: Job) -> None:
         if job.key not in self._begun:
-            await super().turn(name, job)
+            await super().turn(run, job)
 
-    def done(self, name: str, job: Job) -> None:
+    def done(self, run: Run, job: Job) -> None:
         self._begun.pop(job.key, None)
-        self._limits.done(job)
-        super().done(name, job)
+        self._limits.done(run, job)
+        super().done(run, job)
 
     def count(self, case: str, attempts: Mapping[str, CaseAttempts]) -> None:
         self._test.add(case, self._gate.result_of(attempts[self._run.name]))

@@ -109,7 +109,7 @@ class Session:
         run = self._run
         if gate := self._context.quick:
             quick = QuickRun(run, gate, capacity)
-            async with open_pipeline(run, tasks, capacity, quick.scheduler(run.name)) as pipeline:
+            async with open_pipeline(run, tasks, capacity, quick) as pipeline:
                 await quick.work(pipeline)
             return
         suspects, others = self._in_order()

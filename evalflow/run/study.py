@@ -15,7 +15,7 @@ from evalflow.reports.markdown import markdown
 from evalflow.reports.terminal import as_plain_text, print_document
 from evalflow.run.context import FlowRunInfo
 from evalflow.run.session import Session
-from evalflow.run.state import Control, Progress, Run
+from evalflow.run.state import Control, Progress, ProgressListener, Run
 from evalflow.run.work import Ending, TaskRunner, Work
 
 RunWork = Callable[[Session, TaskRunner], Awaitable[None]]
@@ -88,8 +88,11 @@ class Study(Control, ABC, Generic[Result]):
     description: ClassVar[str]
     """Of the artifact."""
 
-    def __init__(self, name: str, redact: Redactor) -> None:
+    def __init__(
+        self, name: str, redact: Redactor, listener: ProgressListener | None = None
+    ) -> None:
         super().__init__(name, redact, Progress(total=1))
+        self._listener = listener
         self.started = datetime.now(UTC)
         self.id = new_run_id(name, self.started)
         self.flow_run = FlowRunInfo("")
@@ -107,6 +110,12 @@ class Study(Control, ABC, Generic[Result]):
     def overall_progress(self) -> Progress:
         """For the flow's progress bar."""
         return self.progress
+
+    def show_progress(self, *_: int) -> None:
+        """A listener for each of its runs, which gives the study's own the `overall_progress`."""
+        if self._listener is not None:
+            progress = self.overall_progress()
+            self._listener(progress.done, progress.total, progress.missed)
 
     def add(self, run: Run) -> None:
         """From now on, interrupting the study interrupts this run."""

@@ -2,9 +2,11 @@
 
 import asyncio
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import aclosing
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from evalflow.core.encoder import Encoder
 from evalflow.core.errors import ConfigError, describe
@@ -14,14 +16,14 @@ from evalflow.core.secrets import Redactor
 from evalflow.engine import execute_study
 from evalflow.judges.prefer import Preference
 from evalflow.reports import Report, progress_bar
-from evalflow.run import Job
-from evalflow.run.group import RunGroup
+from evalflow.run import Run
 from evalflow.run.judge_queue import JudgeSlots
 from evalflow.run.loader import check_not_loading
-from evalflow.run.pipeline import Scheduler
+from evalflow.run.pipeline import Capacity, open_pipeline
 from evalflow.run.plan import judges_of
 from evalflow.run.session import Session
-from evalflow.run.state import ProgressListener, StopReason
+from evalflow.run.state import Progress, ProgressListener, StopReason, overall
+from evalflow.run.study import Study, StudyFlow
 from evalflow.run.work import TaskRunner
 from evalflow.settings import OFFERS, EvaluationArguments, Given, Pathish, keywords
 from evalflow.store.labels import DEFAULT_LABELS, read_pair_labels
@@ -39,6 +41,8 @@ from evalflow.studies.compare.preferences import Preferences
 from evalflow.studies.compare.ranking import judging_of, rank, rank_stored_runs
 from evalflow.studies.compare.report import Comparison
 from evalflow.studies.label.pairs import with_labels
+
+T = TypeVar("T")
 
 FOR_VARIANTS = [name for name, offer in OFFERS.items() if offer.compare]
 
@@ -135,34 +139,69 @@ def _label(id: str, results: Results, labels: str) -> str:
     return shlex.join(words + (["--labels", labels] if labels != DEFAULT_LABELS else []))
 
 
-class VariantRuns(RunGroup[Comparison]):
-    """The runs of one comparison, by variant."""
+class VariantRuns(Study[Comparison]):
+    """The runs of one comparison, side by side. They share one budget and one limit on calls."""
 
     kind = "comparison"
     description = "Which variant is better, and on which cases they differ."
 
     def __init__(self, plan: ComparisonPlan, listener: ProgressListener | None = None) -> None:
-        super().__init__(plan.name, plan.variants, listener)
-        self.plan = plan
-        self._store = Comparisons(plan.first.results)
+        super().__init__(plan.name, plan.first.redact, listener)
+        self.plan, self._store = plan, Comparisons(plan.first.results)
+        self.runs: dict[str, Run] = {}
+        for name, variant in plan.variants.items():
+            beside = next(iter(self.runs.values()), None)
+            self.runs[name] = Run(variant, listener and self.show_progress, beside=beside)
+        self._first = next(iter(self.runs.values()))
+        """Stopping it does so to them all."""
+        concurrency = min(each.settings.concurrency for each in plan.variants.values())
+        self._capacity = Capacity(plan.first, concurrency)
+        self._preference = plan.criterion if isinstance(plan.criterion, ByPreference) else None
+        for judge in judges_of([self._preference.scorer] if self._preference else []):
+            self._capacity.judges.setdefault(judge, JudgeSlots(judge.concurrency))
+        self._lockstep = VariantsInStep(plan, self.runs, self._capacity)
+        self._run_ids: dict[str, str] = {}
+        self._all_open = asyncio.Event()
         self._why_unjudged: str | None = None
-        if isinstance(plan.criterion, ByPreference):
-            self.has_own_work = True
-            for judge in judges_of([plan.criterion.scorer]):
-                self.capacity.judges.setdefault(judge, JudgeSlots(judge.concurrency))
-        self._lockstep = VariantsInStep(plan, self.runs, self.capacity)
 
     def prepare(self) -> None:
-        super().prepare()
-        for judge in self.capacity.judges.keys() - self.first.plan.judges:
+        self._first.prepare()
+        for judge in self._capacity.judges.keys() - self._first.plan.judges:
             judge.prepare()
 
-    async def begin(self, run_ids: Mapping[str, str]) -> None:
+    def overall_progress(self) -> Progress:
+        return overall(self.runs.values())
+
+    async def body(self, flow: StudyFlow) -> Comparison:
+        started: dict[str, asyncio.Task[Report]] = {}
+        async with aclosing(self._capacity):
+            try:
+                for name, run in self.runs.items():
+                    report = await self._or_abandon(flow.start(run, partial(self._work, name)))
+                    started[name] = asyncio.create_task(self._or_abandon(report))
+            finally:
+                await asyncio.gather(*started.values(), return_exceptions=True)
+            reports = {name: report.result() for name, report in started.items()}
+        await flow.settle()
+        return await asyncio.to_thread(self.conclude, reports)
+
+    async def _work(self, name: str, session: Session, tasks: TaskRunner) -> None:
+        """One variant's cases and its gate. No case starts until every run has its folder."""
+        try:
+            self._run_ids[name] = session.run_id
+            if len(self._run_ids) == len(self.runs):
+                await self._begin()
+            cases = partial(self._run_cases, name, tasks)
+            await session.work_through(tasks, cases, always=self._preference is not None)
+        finally:
+            self._lockstep.leave(self.runs[name])
+
+    async def _begin(self) -> None:
         plan = self.plan
         manifest = ComparisonManifest(
             name=plan.name,
             id=self.id,
-            runs=dict(run_ids),
+            runs={name: self._run_ids[name] for name in self.runs},
             stop_early=plan.stop_early,
             seed=plan.seed,
             by=plan.by and plan.redact(plan.by if isinstance(plan.by, str) else plan.by.text),
@@ -171,33 +210,33 @@ class VariantRuns(RunGroup[Comparison]):
         try:
             await asyncio.to_thread(self._store.write, manifest)
         except (OSError, ConfigError) as error:
-            self.abandon(f"the comparison could not be written: {describe(error)}")
+            self._abandon(f"the comparison could not be written: {describe(error)}")
         self._lockstep.settle()  # on a resume, the journals may already show who is beaten
+        self._all_open.set()
 
-    def schedule(self, member: str) -> tuple[Sequence[Job], Scheduler]:
-        return self._lockstep.jobs(member), self._lockstep.scheduler(member)
-
-    async def run_jobs(self, member: str, tasks: TaskRunner) -> None:
-        if not isinstance(criterion := self.plan.criterion, ByPreference):
-            await super().run_jobs(member, tasks)
-            return
-        # A variant's run pays for its preferences and keeps them, so it stays open for them.
+    async def _run_cases(self, name: str, tasks: TaskRunner) -> None:
+        run, step, capacity = self.runs[name], self._lockstep, self._capacity
+        await self._all_open.wait()
         async with asyncio.TaskGroup() as group:
-            group.create_task(
-                Preferences(criterion, member, self._lockstep, tasks, self.capacity).ask()
-            )
-            await super().run_jobs(member, tasks)
-        stops = self.runs[member].stops
-        self._why_unjudged = self._why_unjudged or stops.get(StopReason.BUDGET)
+            # A variant's run pays for its preferences and keeps them, so it stays open for them.
+            if self._preference:
+                group.create_task(Preferences(self._preference, name, step, tasks, capacity).ask())
+            async with open_pipeline(run, tasks, capacity, step) as pipeline:
+                await pipeline.work(step.jobs(run))
+        if self._preference:
+            self._why_unjudged = self._why_unjudged or run.stops.get(StopReason.BUDGET)
 
-    async def work(self, member: str, session: Session, tasks: TaskRunner) -> None:
+    async def _or_abandon(self, step: Awaitable[T]) -> T:
         try:
-            await super().work(member, session, tasks)
-        finally:
-            self._lockstep.leave(member)
+            return await step
+        except Exception as error:
+            self._abandon(f"another run could not go on: {describe(error)}")
+            raise
 
-    def abandon(self, why: str) -> None:
-        super().abandon(why)
+    def _abandon(self, why: str) -> None:
+        """Stop every run, including those that are waiting for one that will not open."""
+        self._first.stop(StopReason.FAULT, why)
+        self._all_open.set()
         self._lockstep.wake()
 
     def conclude(self, reports: Mapping[str, Report]) -> Comparison:

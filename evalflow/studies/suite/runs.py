@@ -32,10 +32,11 @@ class SuiteRuns(Study[SuiteReport]):
     description = "The verdict of each evaluation. Its subflow has its own report."
 
     def __init__(self, plan: SuitePlan, listener: ProgressListener | None = None) -> None:
-        super().__init__(plan.name, Redactor(path_secrets(plan.given.get("judge_url", ""))))
-        self.plan, self._listener = plan, listener
+        redact = Redactor(path_secrets(plan.given.get("judge_url", "")))
+        super().__init__(plan.name, redact, listener)
+        self.plan = plan
         self._folder = plan.results / "suites" / self.id
-        self._runs = [Run(each, listener and self._show_progress) for each in plan.plans]
+        self._runs = [Run(each, listener and self.show_progress) for each in plan.plans]
         if "budget" in plan.given:
             for run in self._runs:
                 run.shares_budget_with = self._runs
@@ -114,11 +115,6 @@ class SuiteRuns(Study[SuiteReport]):
 
     def overall_progress(self) -> Progress:
         return overall(self._runs)
-
-    def _show_progress(self, *_: int) -> None:
-        if self._listener is not None:
-            progress = self.overall_progress()
-            self._listener(progress.done, progress.total, progress.missed)
 
     def conclude(self) -> SuiteReport:
         """Gather the verdicts, and write the index page and the copies."""

@@ -1,39 +1,16 @@
-"""What a study can do with plans: give them another source, or run them side by side."""
+"""What a study can do with plans: give them another source, or run them as it sees the need."""
 
 import asyncio
 from dataclasses import replace
 
 import pytest
 
-from evalflow import Reply, Usage
 from evalflow.core.secrets import Redactor
 from evalflow.run import Run, make_plan
-from evalflow.run.group import RunGroup
 from evalflow.run.plan import Source
 from evalflow.run.study import Study
 
 CASES = [{"input": word, "expected_output": word} for word in "abc"]
-
-
-class Reports(RunGroup):
-    def conclude(self, reports):
-        return reports
-
-
-def test_a_group_shares_one_budget_and_leaves_history_alone(evaluate, runner):
-    def paid(word):
-        return Reply(word, usage=Usage(cost=1))
-
-    def group(budget):
-        given = {"budget": budget, "concurrency": 1}
-        plans = {
-            n: make_plan(evaluate(CASES, subject=paid, name=n), given, history=False) for n in "xy"
-        }
-        return runner.execute_study(Reports("both", plans)).values()
-
-    assert [report.passed for report in group(7)] == [True, True]
-    assert sum(len(report.cases) for report in group(4)) == 4
-    assert runner.history.stored == []
 
 
 def test_without_a_gate_no_miss_fails_a_run(evaluate, runner):
