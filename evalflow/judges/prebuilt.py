@@ -12,7 +12,13 @@ from evalflow.core.text import Searchable, normalized, without_reasoning
 from evalflow.core.values import as_text, count, preview, shorten, to_jsonable
 from evalflow.judges.base import Question, check_share
 from evalflow.judges.claims import claims_in, statements_in
-from evalflow.judges.rubrics import CORRECTNESS, FAITHFULNESS, RELEVANCY, TRAJECTORY, Rubric
+from evalflow.judges.prebuilt_rubrics import (
+    CORRECTNESS,
+    FAITHFULNESS,
+    RELEVANCY,
+    TRAJECTORY,
+    Rubric,
+)
 from evalflow.judges.scorer import Decision, Judged, deciding
 from evalflow.scorers import Check
 from evalflow.scorers.steps import calls
