@@ -10,7 +10,6 @@ import pytest
 
 import evalflow
 from evalflow.cli import main
-from evalflow.run import Run
 from tests.support.data import ROOT
 from tests.support.manual import BLOCK, name_of, pages
 
@@ -37,13 +36,8 @@ def run_command(command, folder):
 @pytest.fixture
 def engine(page, prefect_server, runner, monkeypatch):
     """The pages that rest on history run on Prefect. The others need not pay for its tasks."""
-
-    def call_flow(flow_run):
-        execute = runner.execute if isinstance(flow_run.run, Run) else runner.execute_study
-        return execute(flow_run.run)
-
     if page.stem not in ("tutorial", "gate"):
-        monkeypatch.setattr("evalflow.engine.flow.call_flow", call_flow)
+        monkeypatch.setattr("evalflow.engine.flow.call_flow", runner.call_flow)
 
 
 @pytest.mark.parametrize("page", GUIDE, ids=name_of)

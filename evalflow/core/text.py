@@ -304,6 +304,8 @@ class _Form:
 
     def is_other_amount(self, start: int, end: int) -> bool:
         """Whether a match cuts a number, or leaves out what multiplies it, as in 1250k."""
+        if not _NUMERAL.search(self.text, start, end):
+            return False
         if self.splits_number(start, end):
             return True
         if number := self._numbers.get(end):  # the 5 in 5.00

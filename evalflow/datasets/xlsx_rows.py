@@ -52,9 +52,9 @@ def _choose(book: "CalamineWorkbook", columns: Columns, name: str | None) -> "Ca
     if name is not None:
         if name not in book.sheet_names:
             raise ConfigError(f"it has no sheet {name!r}. {choices(str(name), book.sheet_names)}")
-        return book.get_sheet_by_name(name)
+        return book.get_sheet_by_name(name, load_merged_cells=True)
     sheets = [
-        book.get_sheet_by_name(each.name)
+        book.get_sheet_by_name(each.name, load_merged_cells=True)
         for each in book.sheets_metadata
         if (each.typ, each.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
     ]
@@ -67,7 +67,7 @@ def _choose(book: "CalamineWorkbook", columns: Columns, name: str | None) -> "Ca
             f"{problem}: {', '.join(repr(sheet.name) for sheet in found)}. Say which to read: "
             f"load_cases(path, sheet={found[0].name!r})."
         )
-    return found[0] if found else book.get_sheet_by_index(0)
+    return found[0] if found else book.get_sheet_by_index(0, load_merged_cells=True)
 
 
 def _header_row(grid: list[list[str]], columns: Columns) -> int | None:

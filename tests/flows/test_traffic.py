@@ -37,7 +37,7 @@ def test_a_fall_above_the_threshold_is_red(evaluation, runner):
 
     def night(failures):
         day = [bad] * failures + [good] * (110 - failures)
-        named = [row.model_copy(update={"name": str(next(ids))}) for row in day]
+        named = [row.model_copy(update={"name": str(next(ids)), "group": None}) for row in day]
         return runner(replace(evaluation, data=named), sample=100)
 
     runner.approve(night(2).run_id)

@@ -258,12 +258,15 @@ def test_paraphrases_are_paid_for_once_even_after_a_failure(kind, tmp_path):
     assert len(server.requests) == 5
 
 
-def test_ctrl_c_sends_no_more_paraphrases_and_keeps_those_paid_for(tmp_path):
+def test_ctrl_c_sends_no_more_paraphrases_and_keeps_those_paid_for(tmp_path, request):
     def interrupt(_):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.3)
         return Text('{"text": "kept"}')
 
+    # A test run in a shell's background starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with OpenAIServer(interrupt, Text("{}")) as server, pytest.raises(KeyboardInterrupt):
         vary(questions(), [paraphrase(server.judge(concurrency=1), file=tmp_path / "p.json")])
     assert len(server.requests) == 1

@@ -111,6 +111,11 @@ class Runner:
     def __call__(self, evaluation, **settings):
         return self.execute(Run(self.plan(evaluation, **settings)))
 
+    def call_flow(self, flow_run):
+        """Stands in for the engine's, which is looked up at each call and so is safe to patch."""
+        execute = self.execute if isinstance(flow_run.run, Run) else self.execute_study
+        return execute(flow_run.run)
+
     def approve(self, run_id):
         async def go():
             past = await history.find_run(self.history, run_id, None)

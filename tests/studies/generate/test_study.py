@@ -31,7 +31,7 @@ def docs(tmp_path, monkeypatch):
 @pytest.fixture
 def command(runner, monkeypatch, capsys):
     """Runs a command with no Prefect, and gives its exit code and all that it printed."""
-    monkeypatch.setattr("evalflow.engine.execute_study", runner.execute_study)
+    monkeypatch.setattr("evalflow.engine.flow.call_flow", runner.call_flow)
     monkeypatch.setattr("evalflow.cli.run.execute", runner.execute)
     return lambda *words: (main(words), "".join(capsys.readouterr()))
 
