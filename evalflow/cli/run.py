@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any, TextIO
 
 from evalflow.cli.exits import exit_despite_stuck_threads
@@ -52,6 +53,9 @@ def run(
     no_recall_gate
         With --subject: report recall, but do not fail a case on it.
     """
+    for setting in ("quick", "replay", "failed", "resume"):
+        if _is_target(given.get(setting)):  # as in `--quick evals/`, where the flag has no value
+            targets, given[setting] = (given[setting], *targets), True
     if targets and subject is None and golden is None and not no_recall_gate:
         load, words = partial(load_evaluation, targets[0]), [*targets]
     elif not targets and subject is not None:
@@ -69,6 +73,14 @@ def run(
         return _run_suite(plan_suite(targets, given), flags, out)
     command = [program("evalflow"), "run", *words]
     return _run_one(evaluation, given, flags, out, load=load, command=command)
+
+
+def _is_target(value: object) -> bool:
+    """Whether it is an evaluation's file or a suite's folder, which no flag's value could be."""
+    if not isinstance(value, str):
+        return False
+    has_code = Path(value).is_dir() and any(Path(value).rglob("*.py"))
+    return has_code or value.endswith(".py") or ".py:" in value
 
 
 def script_command(evaluation: EvaluationArguments) -> tuple[str, Command]:

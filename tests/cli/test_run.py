@@ -132,6 +132,8 @@ def test_a_server_that_is_not_there(shell):
     [
         ("run", "", "Give an evaluation's file"),
         ("run nope.py", "", "no file nope.py"),
+        ("run --quick nope.py", "", "no file nope.py"),
+        ("run --failed e.py:make", "def make(): 1 / 0", "Calling e.py:make failed"),
         ("run no.such", "", "No module named 'no'"),
         ("run e.py --limit many", "", "many"),
         ("run e.py --fromat x", "", "--fromat"),
