@@ -115,9 +115,13 @@ def _title(reasons: Collection[_Reason]) -> str:
     one_variant = first.variant and all(each.variant == first.variant for each in reasons)
     if len(texts) > 1 and first.general and not one_variant:
         return first.general
-    shared = set.intersection(*(set(_WORD.findall(text)) for text in texts))
-    title = _WORD.sub(lambda word: word[0] if word[0] in shared else "…", texts[0])
-    return _GAPS.sub("…", title)
+    words = [_WORD.findall(text) for text in texts]
+    if len(set(map(len, words))) == 1:  # by position, since an id may equal the line's number
+        kept = (len(set(column)) == 1 for column in zip(*words, strict=True))
+    else:
+        shared = set.intersection(*map(set, words))
+        kept = (word in shared for word in words[0])
+    return _GAPS.sub("…", _WORD.sub(lambda word: word[0] if next(kept) else "…", texts[0]))
 
 
 def _reasons_by_case(cases: Sequence[CaseResult]) -> dict[str, list[tuple[str, _Reason]]]:

@@ -81,6 +81,11 @@ def test_a_users_cause_comes_before_its_explanation_and_both_lose_their_ids():
     ]
 
 
+def test_a_title_loses_an_id_that_equals_another_of_its_words():
+    run = [tried(f"a{n}", own=fail("late", cause=f"row {n} is 6 days late")) for n in (6, 7)]
+    assert found(report_of(run)) == [("row … is 6 days late", 2)]
+
+
 def test_a_drop_is_the_cause_rather_than_a_miss_that_the_baseline_had():
     old = fail("", cause="an old fault")
     green = report_of([tried("a", one=old, two=PASS)], limits=reports.Limits(threshold=0))
