@@ -21,7 +21,7 @@ from evalflow.gate.attempts import FORGIVEN, CaseAttempts, subject_failed
 from evalflow.gate.baseline import Reference
 from evalflow.gate.best_case import BestCase
 from evalflow.gate.experiments import runs_in
-from evalflow.gate.limits import ANY
+from evalflow.gate.limits import ANY, Allowed
 from evalflow.gate.rules import RunResults, with_escapes_failed
 from evalflow.gate.sequential import MoreHitsThan, Prediction, shuffled
 from evalflow.gate.verdict import Gate
@@ -186,6 +186,17 @@ class QuickGate:
             return "unknown"
         return as_it_is.passed if as_it_is.scored else "unscored"
 
+    def errors_need_more_cases(self, errors: Mapping[str, int], cases: int) -> bool:
+        """Whether a scorer's errors are too many for so few cases, but not for the whole run."""
+        return any(
+            self._allowed(scorer, cases).errors < found <= self._allowed(scorer, self._size).errors
+            for scorer, found in errors.items()
+        )
+
+    def _allowed(self, scorer: str, cases: int) -> Allowed:
+        share = Fraction(cases, max(self._gate.reference.scope.cases_in_data, self._size))
+        return self._gate.limits.allowed(scorer, cases, share)
+
     def decide(self, run: Sequence[CaseAttempts], stopped: str | None) -> Verdict:
         """`run` may have cases beyond those that the test needed. They can only break limits."""
         test = self.plan.play({each.case.name: self.result_of(each) for each in run}, self._seed)
@@ -202,8 +213,6 @@ class QuickGate:
             why = "errors and skips hide too many results to compare the pass rate"
             breaches, exit_code = [Breach(kind="no-verdict", message=why)], 3
         # The table of scorers shows the whole run's limit on misses, which is the one that applied.
-        share = Fraction(self._size, max(self._gate.reference.scope.cases_in_data, self._size))
-        allowed = self._gate.limits.allowed
         return verdict.model_copy(
             update={
                 "passed": not breaches,
@@ -215,7 +224,7 @@ class QuickGate:
                 "scorers": {
                     name: each.model_copy(
                         update={
-                            "allowed_misses": allowed(name, self._size, share).misses,
+                            "allowed_misses": self._allowed(name, self._size).misses,
                             "interval": None,
                         }
                     )

@@ -75,7 +75,8 @@ class RunResults:
     def allowed(self, scorer: str) -> Allowed:
         scope = self.reference.scope
         # A sample of traffic stands for the whole day, and is not a part of a fixed set.
-        partial = scope.is_narrowed and not self.stopped and not (self.fresh and scope.compares)
+        partial = scope.is_narrowed or scope.quick
+        partial &= not self.stopped and not (self.fresh and scope.compares)
         share = Fraction(len(self.run), max(scope.cases_in_data, len(self.run), 1))
         scored = sum(case.scores[scorer].status != "skip" for case in self.cases)
         return self.limits.allowed(scorer, scored, share if partial else Fraction(1))

@@ -1,6 +1,7 @@
 """`--quick`: checks that a run can have a quick verdict, and stops it once it has one."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from evalflow.core.errors import ConfigError
@@ -66,6 +67,8 @@ class QuickRun(Lockstep):
         self._limits = FailFast(run, gate.best_case, extra={})
         self._begun = {job.key: job for job in self.jobs(run) if run.ledger.attempt(job.key)}
         """On a resume, the jobs that the journal has, until each is done."""
+        self._errors: Counter[str] = Counter()
+        """By scorer, how many of the counted cases had an error."""
 
     async def work(self, pipeline: Pipeline) -> None:
         run, needed, cases = self._run, cases_needed(self._run.plan, self._gate), len(self.order)
@@ -89,12 +92,17 @@ class QuickRun(Lockstep):
         super().done(run, job)
 
     def count(self, case: str, attempts: Mapping[str, CaseAttempts]) -> None:
-        self._test.add(case, self._gate.result_of(attempts[self._run.name]))
+        tried = attempts[self._run.name]
+        self._test.add(case, self._gate.result_of(tried))
+        scores = (score for attempt in tried.attempts for score in attempt.scores.items())
+        self._errors.update({scorer for scorer, score in scores if score.status == "error"})
         # What is in flight at the verdict is paid for and not needed, so slow down as it nears.
         useful = min(self._full_lead, _OF_CASES_LEFT * self._test.cases_left())
         self.lead = math.ceil(max(useful, _OF_FULL_LEAD * self._full_lead))
         self._stop_if_decided()
 
     def _stop_if_decided(self) -> None:
-        if self._test.finding and not self._begun:
+        finding = self._test.finding
+        is_open = self._gate.errors_need_more_cases(self._errors, self._counted)
+        if finding and not self._begun and (finding == "worse" or not is_open):
             self._run.stop(StopReason.NOT_NEEDED, "--quick had seen enough")

@@ -206,6 +206,15 @@ def test_errors_and_skips_never_pass_even_where_they_are_allowed(shop, fault, co
     assert shop.run({"allow": Allow(miss="any", error="any")}).exit_code == code
 
 
+@pytest.mark.parametrize(("allowed", "code", "at_least"), [(3, 0, 82), ("2%", 0, 100), (1, 3, 2)])
+def test_allowed_errors_shrink_so_it_runs_on_until_they_fit(shop, allowed, code, at_least):
+    shop.rows += [{"name": f"new{n}", "input": n} for n in (-1, -2)]  # new cases run first
+    shop.crashes = {-1, -2}
+    report = shop.run({"allow": Allow(miss="any", error=allowed)})
+    assert report.exit_code == code
+    assert at_least <= report.quick.cases_run < CASES
+
+
 def test_a_subject_that_always_crashes_has_no_verdict(shop):
     shop.crashes = set(range(CASES))
     assert shop.run().violations[0] == "every attempt errored"
