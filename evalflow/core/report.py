@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field
 
 from evalflow.core.attempt import AttemptResult
-from evalflow.core.experiment import Commit, Expense, Experiment, StoredMetric, Trend
+from evalflow.core.experiment import Approval, Commit, Expense, Experiment, StoredMetric, Trend
 from evalflow.core.record import Name, Record, Verbatim, optional
 from evalflow.core.score import Score
 from evalflow.core.step import Step
@@ -336,6 +336,8 @@ class RunRecord(Verdict):
     strict: bool = optional(False)
     held_back: str | None = optional()
     """Why this run, though complete and passed, did not become the last green run."""
+    approval: Approval | None = optional()
+    """Who accepted the run, when and why. It is added as a stored run is read."""
     resumed_from: Name | None = optional()
     """The id of the run whose results this one reused."""
     outcomes_only: bool = optional(False)

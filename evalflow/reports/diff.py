@@ -185,9 +185,12 @@ def case_changes(old: CaseResult, new: CaseResult) -> list[Item]:
 
 def _run(sign: Span, run: RunRecord, new: RunRecord) -> Item:
     view = ReportView(run)
-    # A baseline file has outcomes, but no verdict.
-    verdict = "" if run.run_id == new.baseline else f"  {view.verdict.upper()}"
-    title: Text = [sign, name(run.name), " ", name(run.run_id), Span(verdict, tone=view.tone)]
+    verdict = Span(f"  {view.verdict.upper()}", tone=view.tone)
+    if run.approval:
+        verdict = Span("  APPROVED", tone="good")
+    elif run.run_id == new.baseline:  # a baseline file has outcomes, but no verdict
+        verdict = Span("")
+    title: Text = [sign, name(run.name), " ", name(run.run_id), verdict]
     return Item(title, details=[" ".join([view.tally, *view.caveats])])
 
 

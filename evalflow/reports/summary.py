@@ -194,7 +194,10 @@ class _Layout:
         yield Fact("Gate", soft(line(" ".join(run.gate), 2_000)), key=True)
         yield Fact("Detects", run.sensitivity, key=True)
         yield Fact("Assumes", view.assumptions and soft(view.assumptions), key=True)
-        if run.held_back:
+        if given := run.approval:
+            why = line(given.reason or "no reason given")
+            yield Fact("Approved", ["by ", name(given.by), f": {why}"], key=True)
+        elif run.held_back:
             yield Fact("History", f"not the last green run: {line(run.held_back)}", key=True)
         if run.repeats > 1:
             yield Fact("Repeats", f"{run.repeats} attempts a case")

@@ -132,8 +132,6 @@ class ReportView:
             caveats.append(f"Not checked: {line('; '.join(run.quick.not_checked), 500)}.")
         if run.selection and not run.complete:
             caveats.append(f"Partial run: {line(run.selection)}")
-        if run.selection and not run.complete and run.passed and self.failing:
-            caveats.append("Its misses are within limits that are meant for all the cases.")
         if run.replay and run.replay.reused:
             caveats.append("Partial run: the model may no longer answer as it was recorded.")
         if not run.complete and not caveats:
@@ -298,7 +296,7 @@ class ReportView:
     def approve(self) -> str | None:
         """The command that makes this run the baseline, if the lack of one is all that is wrong."""
         run = self.run
-        if run.exit_code != 3 or run.inconclusive or not run.complete:
+        if run.exit_code != 3 or run.inconclusive or run.approval or not run.complete:
             return None
         return shlex.join(["evalflow", "approve", run.run_id])
 

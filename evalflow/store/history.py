@@ -223,6 +223,7 @@ def report_from_history(past: PastRun, kind: type[SomeReport]) -> SomeReport:
         "pass_rate": run.pass_rate,
         "complete": run.complete,
         "branch": run.branch,
+        "approval": run.approval,
         "warnings": ["The server has only this run's outcomes. Its report artifact has more."],
     }
     try:

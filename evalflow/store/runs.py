@@ -123,7 +123,9 @@ class RunFolder:
                 f"Run {self.manifest.run_id} has no report: it is still going, or was killed. "
                 "Finish it with --resume."
             )
-        return upgrade.report(report)
+        approval = read_approval(self.location) if report.exit_code or report.held_back else None
+        report = upgrade.report(report)
+        return report.model_copy(update={"approval": approval}) if approval else report
 
     def baseline(self) -> Experiment:
         """The copy that the run took when it began."""
@@ -240,6 +242,13 @@ class Results:
         """Of the folders that are named as runs are, newest first."""
         ids = filter(None, map(RUN_ID.fullmatch, self.location.names()))
         return sorted(ids, key=lambda found: (found["time"], found["fraction"]), reverse=True)
+
+
+def read_approval(folder: Location) -> Approval | None:
+    with suppress(ConfigError, OSError):  # then the run's own verdict stands
+        if stored := read_record(folder / APPROVAL_FILE, StoredApproval):
+            return Approval(by=stored.by, at=stored.at, reason=stored.reason)
+    return None
 
 
 def read_record(

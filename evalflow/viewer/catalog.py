@@ -21,11 +21,10 @@ from evalflow.reports.view import VERDICTS
 from evalflow.store.location import Location, is_locked
 from evalflow.store.not_started import NOTES_FOLDER, NotStarted
 from evalflow.store.runs import (
-    APPROVAL_FILE,
     Manifest,
     Results,
     RunFolder,
-    StoredApproval,
+    read_approval,
     read_record,
 )
 from evalflow.store.summary import RunSummary, read_summary
@@ -104,20 +103,15 @@ class StoredRun:
             return Status("damaged", "error", self._fault)
         if summary is None:
             return Status("unfinished", "warn", "It ended with no report. Finish it with --resume.")
-        if (summary.exit_code or summary.held_back) and (approval := self._approval()):
-            return Status("approved", "good", approval, summary)
+        if (summary.exit_code or summary.held_back) and (given := read_approval(self.location)):
+            why = f"By {given.by}: {given.reason or 'no reason given'}"
+            return Status("approved", "good", why, summary)
         if summary.exit_code == 0 and not summary.complete:
             return Status("partial", "skip", "It passed, but is not a complete run.", summary)
         if summary.exit_code == 0 and summary.held_back:
             return Status("passed, held back", "warn", summary.held_back, summary)
         word, tone = VERDICTS[summary.exit_code]
         return Status(word.lower(), tone, "; ".join(summary.violations), summary)
-
-    def _approval(self) -> str | None:
-        with suppress(ConfigError, OSError):  # then its own verdict stands
-            if given := read_record(self.location / APPROVAL_FILE, StoredApproval):
-                return f"By {given.by}: {given.reason or 'no reason given'}"
-        return None
 
     @property
     def rate(self) -> float | None:

@@ -198,6 +198,10 @@ def test_approve_records_who_and_why_and_history_shows_it(night, command):
     said = command("approve", "latest", "--reason", "the policy changed", "--by", "reviewer")
     assert f"Approved run {red.run_id}" in said
     assert re.search("shop +approved .* By reviewer: the policy changed", command("list"))
+    assert f"{red.run_id}  APPROVED" in command("diff", "last-green", "latest")
+    summary = command("show", "latest")
+    assert re.search("Approved +by reviewer: the policy changed", summary)
+    assert "evalflow approve" not in summary
     shown = command("history", "shop")
     assert f"{red.run_id} by reviewer" in shown
     assert "the policy changed" in shown

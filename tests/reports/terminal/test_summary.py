@@ -51,7 +51,6 @@ def test_stopped_and_filtered_runs_are_marked(form):
     filtered = form(report_of([tried("a", ok=PASS)], selection="--limit 1"))
     assert "Partial run" in filtered
     assert "--limit" in filtered
-    assert "meant for all the cases" not in filtered
 
 
 @pytest.mark.parametrize("form", [Report.text, Report.markdown, Report.html])
@@ -188,10 +187,3 @@ def test_a_report_is_the_same_after_a_trip_through_json():
 
 def test_the_repr_is_one_line():
     assert repr(reports.rag()).startswith("<Report 'handbook-rag': Failed. 1 of 3 cases passed")
-
-
-def test_a_partial_run_that_passes_on_the_whole_runs_allowance_says_so():
-    limits = Limits(allow={"ok": Allow(miss=1)})
-    report = report_of([tried("a", ok=fail("no"))], selection="--case a", limits=limits)
-    assert report.passed
-    assert "limits that are meant for all the cases" in report.text()
