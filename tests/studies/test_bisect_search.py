@@ -50,6 +50,16 @@ def test_flaky_cases_neither_hide_a_fault_nor_make_one():
     assert sum(blamed(seed, 99) == [] for seed in range(40)) >= 38
 
 
+def test_cases_that_were_fixed_are_not_taken_for_broken():
+    def blamed(seed):
+        draw = random.Random(seed).random
+        rates = [(11, 0.95, 0.3), (4, 0.05, 0.9), (4, 0.05, 0.9), (0, 1, 1)]
+        found = search(lambda at, n: draw() < rates[n][1 + (at >= rates[n][0])], cases=CASES[:4])
+        return breaks(found)
+
+    assert sum(blamed(seed) == [(10, 11, ["case 0"])] for seed in range(40)) >= 38
+
+
 @pytest.mark.parametrize(
     ("first", "second"), [({0}, {1, 2, 3}), ({0, 1, 2}, {3}), ({0, 1}, {2, 3})]
 )

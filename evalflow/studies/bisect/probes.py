@@ -289,7 +289,7 @@ class Probes(Study[Bisection]):
         elif search.unjudged and not search.ends_differ:
             yield "The ends were not shown to differ, but errors hid some of their results."
         elif not search.ends_differ:
-            yield f"The ends do not differ on {count(len(self._cases), 'case')}."
+            yield f"The ends do not differ for the worse on {count(len(self._cases), 'case')}."
             yield candidates.if_alike
 
     def _breakage(self, found: Break) -> Breakage:

@@ -82,7 +82,10 @@ class _Check:
         for start, end in pairwise(sorted({0, *self.results, self._candidates - 1})):
             before, after = self._tally(0, end), self._tally(end, self._candidates)
             broken = _log_likelihood(before, _BEFORE) + _log_likelihood(after, _AFTER)
-            odds += [prior * exp(min(broken - unchanged, 200))] * (end - start)
+            # Any change fits a case that was fixed better than none does, so weigh that too.
+            fixed = _log_likelihood(before, _AFTER) + _log_likelihood(after, _BEFORE)
+            other = max(unchanged, fixed) if after.share > before.share else unchanged
+            odds += [prior * exp(min(broken - other, 200))] * (end - start)
         return odds
 
     @cached_property
