@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from mimetypes import guess_type
@@ -24,12 +25,17 @@ _FEWEST_BYTES = 30
 """A passage with fewer is a heading or a stray line."""
 _SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf")
 _FORMATS = f"A document has text, and its name ends in {', '.join(_SUFFIXES)}."
+_OCR = "Add the text with an OCR program, such as ocrmypdf."
 _ASSET = re.compile(r"image/|audio/|video/|font/|.*/(?:css|javascript)")
 _NOT_DOCUMENTS = ("pyvenv.cfg", "run.json", "comparison.json", "suite.json")
 """These mark a virtual environment, or evalflow's reports, which hold the questions' answers."""
 _FRONT_MATTER = re.compile(r"\A(---|\+\+\+) *\n(?=[\w-]+ ?[:=]).{0,5000}?\n\1 *\n", re.S)
 # Not `head`: where a page leaves out its end tag, as HTML allows, the parser puts the body in it.
 _NOT_CONTENT = "title, script, style, template, nav, body > header, body > footer, img, svg"
+
+
+class _Scan(Exception):
+    """A PDF of images. Like a file of another format, it is named and left out."""
 
 
 class Passage(NamedTuple):
@@ -53,15 +59,18 @@ def load_passages(docs: str | os.PathLike[str]) -> list[Passage]:
     Args:
         docs: A folder, or one file. Markdown, text, HTML and PDF files are read, at any depth.
             Other files, hidden ones, `node_modules`, virtual environments and evalflow's reports
-            are left out.
+            are left out. So is a scanned PDF, with a warning.
 
     Raises:
-        ConfigError: There is no text, or a file is a scan, is damaged or is over the size limit.
+        ConfigError: There is no text, or a file is damaged or is over the size limit.
 
     Example:
         `texts = [passage.text for passage in load_passages("docs")]`
     """
-    return read_documents(docs)[0]
+    passages, note = read_documents(docs)
+    if _OCR in note:
+        warnings.warn(note, stacklevel=2)
+    return passages
 
 
 def read_documents(docs: str | os.PathLike[str]) -> tuple[list[Passage], str]:
@@ -70,8 +79,14 @@ def read_documents(docs: str | os.PathLike[str]) -> tuple[list[Passage], str]:
         raise ConfigError(f"There is no folder or file {docs}.")
     passages: list[Passage] = []
     root, not_read, size = path if path.is_dir() else path.parent, [], 0
+    scans = []
     for file in _files(path) if path.is_dir() else [path]:
-        name, text = encodable(file.relative_to(root).as_posix()), _read(file)
+        name = encodable(file.relative_to(root).as_posix())
+        try:
+            text = _read(file)
+        except _Scan as scan:
+            scans.append(f"{name} ({scan})")
+            continue
         if (size := size + len(text)) > MOST_CHARACTERS:
             limit = f"the limit of {MOST_CHARACTERS:,} characters"
             raise ConfigError(f"The text in {docs} is over {limit}. Take one part at a time.")
@@ -79,13 +94,16 @@ def read_documents(docs: str | os.PathLike[str]) -> tuple[list[Passage], str]:
             passages += (Passage(name, part) for part in _split(text) if part)
         else:
             not_read.append(name)
-    note = ""
-    if not_read:
-        more = f" and {len(not_read) - 5:,} more" * (len(not_read) > 5)
-        note = f"No text was read from {', '.join(not_read[:5])}{more}. {_FORMATS}"
+    notes = [f"Left out what seems to be a scan: {_first(scans)}. {_OCR}"] if scans else []
+    notes += [f"No text was read from {_first(not_read)}. {_FORMATS}"] if not_read else []
+    note = " ".join(notes)
     if not passages:
         raise ConfigError(note or f"{docs} has no documents. {_FORMATS}")
     return passages, note
+
+
+def _first(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 
 def in_even_order(passages: Sequence[Passage]) -> list[Passage]:
@@ -134,6 +152,8 @@ def _read(file: Path) -> str:
         if file.stat().st_size > LARGEST_FILE:
             raise ConfigError(f"it is over the limit of {LARGEST_FILE >> 20} MB. Split it.")
         text = encodable(read(file))
+    except _Scan:
+        raise
     except ConfigError as error:
         raise ConfigError(f"{file}: {error}") from None
     except Exception as error:  # a parser may raise anything on a damaged file
@@ -172,10 +192,7 @@ def _pdf(file: Path) -> str:
     pages = [page.extract_text().strip() for page in reader.pages]
     # A scanner may stamp a page's number on it, and a real document has some empty pages.
     if (empty := sum(len(page) < 20 for page in pages)) > len(pages) / 2:
-        raise ConfigError(
-            f"it seems to be a scan: there is no text on {empty} of {len(pages)} pages. Add the "
-            "text with an OCR program, such as ocrmypdf, or move the file out of the folder."
-        )
+        raise _Scan(f"no text on {empty} of {len(pages)} pages")
     return "\n\n".join(pages)
 
 

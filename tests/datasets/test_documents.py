@@ -47,7 +47,7 @@ def test_each_format_gives_its_text_alone(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("scan.pdf", pdf("", "2", FACT), "scan.pdf: it seems to be a scan.* 2 of 3 pages.*OCR"),
+        ("scan.pdf", pdf("", "2", FACT), "seems to be a scan: scan.pdf .* 2 of 3 pages.*OCR"),
         ("locked.pdf", locked("secret"), "locked.pdf: it needs a password"),
         ("cut.pdf", pdf(FACT)[:200], "cut.pdf: it cannot be read"),
         ("old.txt", "café".encode("cp1252"), "old.txt: it is not UTF-8"),
@@ -60,6 +60,13 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, name, content, said):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ConfigError, match=said):
         load_passages(tmp_path)
+
+
+def test_a_scan_among_other_documents_is_named_and_left_out(tmp_path):
+    (tmp_path / "scan.pdf").write_bytes(pdf(""))
+    (tmp_path / "z.md").write_text(FACT)
+    with pytest.warns(match="a scan: scan.pdf.*OCR"):
+        assert load_passages(tmp_path) == [Passage("z.md", FACT)]
 
 
 def test_the_limits(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """`Generation`: the cases that were written, and how it is shown."""
 
 import shlex
+from collections.abc import Iterator
 
 from pydantic import Field, computed_field, field_serializer
 
@@ -25,7 +26,7 @@ from evalflow.studies.generate.checks import REASONS
 
 
 class Generation(StudyResult):
-    """The result of `generate_cases`.
+    """The result of `generate_cases`. It iterates over its cases, so it can be given as `data`.
 
     Attributes:
         docs: The folder of documents.
@@ -57,6 +58,12 @@ class Generation(StudyResult):
     warnings: list[str]
     flow_run_id: str
     flow_run_url: str | None
+
+    def __iter__(self) -> Iterator[Case]:  # type: ignore[override]
+        return iter(self.cases)
+
+    def __len__(self) -> int:
+        return len(self.cases)
 
     @field_serializer("cases")
     def _count(self, cases: list[Case]) -> int:

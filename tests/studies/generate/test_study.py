@@ -6,6 +6,7 @@ import pytest
 
 from evalflow import ConfigError, OverlapJudge, distract, generate_cases, load_cases, vary
 from evalflow.cli import main
+from evalflow.datasets import to_cases
 from evalflow.studies.generate.study import Generating
 from tests.support.documents import author, write_zoo
 from tests.support.model_servers import (
@@ -247,6 +248,7 @@ def test_it_is_a_flow_with_a_task_for_each_request(prefect_server, api):
     with OpenAIServer(author()) as server:
         result = generate_cases("docs", cases=4, judge=server.judge(), quiet=True)
     assert (result.exit_code, result.warnings) == (0, [])
+    assert (len(result), to_cases(result)) == (4, result.cases)
     assert api.flow_run(result.flow_run_id)["state_name"] == "Completed"
     assert api.states(result.flow_run_id) == {"Answered": 4}
     assert api.artifacts(result.flow_run_id)["markdown"]["data"] == result.markdown()
