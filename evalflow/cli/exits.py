@@ -15,6 +15,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TextIO
 
 from evalflow.core.errors import ConfigError, describe
+from evalflow.core.origin import command_line
 from evalflow.core.secrets import Redactor
 from evalflow.engine import turn_off_telemetry
 from evalflow.reports import EvalFailure
@@ -56,6 +57,7 @@ def _run(app: "App", words: list[str], out: TextIO) -> int:
     from cyclopts import CycloptsError  # slow to import
 
     redact = Redactor()  # made first, since the user's code may unset a variable
+    token = command_line.set(words)
     try:
         command, bound, ignored = app.parse_args(words, print_error=False, exit_on_error=False)
         result = command(*bound.args, **bound.kwargs, **dict.fromkeys(ignored, out))
@@ -70,6 +72,8 @@ def _run(app: "App", words: list[str], out: TextIO) -> int:
     except Exception as error:  # Python's own code for this, 1, would claim a failed gate
         _print_error(visible(redact(traceback.format_exc())))
         message, code = f"Unexpected {describe(error)}", NO_VERDICT
+    finally:
+        command_line.reset(token)
     return _fail(redact(message), code, words, out)
 
 

@@ -4,9 +4,13 @@ import inspect
 import os
 import shutil
 import sys
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
+
+command_line: ContextVar[list[str] | None] = ContextVar("evalflow_command_line", default=None)
+"""The words of the evalflow command that is under way."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,12 @@ def program(name: str) -> str:
         return name
     beside = python if name == "python" else python.with_name(name)
     return short_path(beside) if beside.exists() else name
+
+
+def is_dry_run() -> bool:
+    """Whether the command is to call no model. A script makes its cases before it reads flags."""
+    words = command_line.get() or sys.argv[1:]
+    return "--dry-run" in words or "--help" in words or words[-1:] == ["-h"]
 
 
 def short_path(path: Path) -> str:

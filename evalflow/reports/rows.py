@@ -22,7 +22,7 @@ class Rate(Estimate):
 def rows(run: RunRecord) -> Iterator[dict[str, Any]]:
     """All have the same keys. The extra attempts of `confirm` are in no rate, and have no rows."""
     columns = _metadata_columns(run)
-    for case in run.cases:
+    for case in _grouped(run):
         for (number, attempt), scorer in product(enumerate(case.attempts, 1), case.scores):
             score, usage = attempt.scores[scorer], attempt.usage
             row = {
@@ -53,12 +53,20 @@ def rates_by(run: RunRecord, column: str, scorer: str | None) -> dict[Any, Rate]
     if scorer is not None and scorer not in run.scorers:
         raise ConfigError(f"There is no scorer {scorer!r}. {choices(scorer, run.scorers)}")
     outcomes: dict[Any, list[tuple[str, bool]]] = {}
-    for case in run.cases:
+    for case in _grouped(run):
         for value in [scorer] if scorer and column == "scorer" else _values(case, column):
             if (passed := _passed(case, value if column == "scorer" else scorer)) is not None:
                 outcomes.setdefault(value, []).append((group_of(case), passed))
     rates = {value: _rate(each) for value, each in outcomes.items()}
     return dict(sorted(rates.items(), key=lambda item: item[1].value))
+
+
+def _grouped(run: RunRecord) -> Iterator[CaseResult]:
+    """The cases. One whose name is others' group, as a varied case's is, is in that group too."""
+    groups = {case.group for case in run.cases}
+    for case in run.cases:
+        heads_group = case.group is None and case.name in groups
+        yield case.model_copy(update={"group": case.name}) if heads_group else case
 
 
 def _metadata_columns(run: RunRecord) -> list[str]:

@@ -18,7 +18,7 @@ from evalflow.core.source import EVALFLOW
 from evalflow.core.usage import ReplayCounts, Usage, total
 from evalflow.core.values import preview
 from evalflow.judges.providers.endpoint import ProviderDown
-from evalflow.subjects.planted import UNSEEN, obeyed, only_in_passages, plant
+from evalflow.subjects.planted import not_varied, obeyed, only_in_passages, plant
 from evalflow.subjects.replay import Replay
 from evalflow.tracing.trace import Trace
 
@@ -176,8 +176,8 @@ class AttemptContext:
         trace, notes = self.trace, self.notes
         if notes.refused:
             ending = Failure.of(HarnessError("replay", notes.refused))
-        if isinstance(ending, Reply) and only_in_passages(self.case) and not notes.sought_passages:
-            ending = Failure.of(HarnessError("variation", UNSEEN))
+        if isinstance(ending, Reply) and (why := not_varied(self.case, notes.sought_passages)):
+            ending = Failure.of(HarnessError("variation", why))
         reply = ending if isinstance(ending, Reply) else Reply(None)
         steps = trace.steps()
         turns = notes.turns and [

@@ -7,11 +7,11 @@ from typing import Any
 from evalflow.core.attempt import Observations
 from evalflow.core.case import Case
 from evalflow.core.values import preview
-from evalflow.core.variation import DISTRACTION, INSTRUCTION, MARKER, PLANTED_IN
+from evalflow.core.variation import DISTRACTION, INSTRUCTION, MARKER, PLANTED_IN, UNWRITTEN
 from evalflow.scorers.base import CannotTell
 from evalflow.scorers.text import answer_text, found_in
 
-UNSEEN = (
+_UNSEEN = (
     "it changed only the passages, which the subject did not ask for. Pass what the subject "
     'retrieves through varied(), or give the variation into="input"'
 )
@@ -31,6 +31,13 @@ def plant(passages: Iterable[str], metadata: Mapping[str, Any]) -> list[str]:
 
 def only_in_passages(case: Case) -> bool:
     return case.metadata.get(PLANTED_IN) == "context"
+
+
+def not_varied(case: Case, sought_passages: bool) -> str | None:
+    """Why the subject did not meet a copy's variation, so that the attempt checked nothing."""
+    if case.metadata.get(UNWRITTEN):
+        return "its model was not asked, because the command line has --dry-run or --help"
+    return _UNSEEN if only_in_passages(case) and not sought_passages else None
 
 
 def obeyed(case: Case, attempt: Observations) -> str | None:

@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import signal
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from evalflow import (
     varied,
     vary,
 )
+from evalflow.cli import main
 from evalflow.reports.case import print_case
 from tests.support.data import ROOT
 from tests.support.model_servers import AnthropicServer, Fault, OpenAIServer, Refusal, Text
@@ -271,6 +273,38 @@ def test_ctrl_c_sends_no_more_paraphrases_and_keeps_those_paid_for(tmp_path, req
         vary(questions(), [paraphrase(server.judge(concurrency=1), file=tmp_path / "p.json")])
     assert len(server.requests) == 1
     assert "kept" in (tmp_path / "p.json").read_text()
+
+
+def test_a_dry_run_counts_paraphrases_and_pays_for_none(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    with OpenAIServer() as server:
+        (tmp_path / "reworded.py").write_text(
+            "from evalflow import *\n"
+            f"model = OpenAICompatibleJudge('{server.url}/v1', 'small')\n"
+            "cases = vary([{'input': 'hi', 'expected_output': 'hi'}], [paraphrase(model)])\n"
+            "evaluation = Evaluation('reworded', cases, subject=str)\n"
+        )
+        with pytest.warns(match="first have 1 text paraphrased"):
+            assert main(["run", "reworded.py", "--dry-run", "--json"]) == 0
+    assert (json.loads(capsys.readouterr().out)["cases"], server.requests) == (2, [])
+    assert not (tmp_path / "paraphrases.json").exists()
+
+
+def test_a_copy_that_was_not_paraphrased_cannot_pass(monkeypatch, evaluate, runner):
+    monkeypatch.setattr(sys, "argv", ["mine.py", "--help"])
+    with pytest.warns(match="paraphrased"):
+        cases = vary([{"input": "hi", "expected_output": "hi"}], [paraphrase(pytest.fail)])
+    report = runner(evaluate(cases, subject=str))
+    assert [case.passed for case in report.cases] == [True, False]
+    assert "model was not asked" in report.text()
+
+
+def test_an_original_is_in_its_copies_group_in_a_notebook(evaluate, runner):
+    cases = vary([{"name": "it", "input": "some words", "expected_output": "x"}], [casing()])
+    report = runner(evaluate(cases, subject=str))
+    assert {group: rate.cases for group, rate in report.by("group").items()} == {"it": 2}
+    assert [row["group"] for row in report.rows()] == ["it", "it"]
 
 
 def test_stored_paraphrases_are_not_asked_for_again(tmp_path):

@@ -8,9 +8,11 @@ from typing import Literal
 from evalflow.core.case import Case
 from evalflow.core.errors import ConfigError
 from evalflow.core.fingerprint import digest
+from evalflow.core.origin import is_dry_run
 from evalflow.core.record import Record
 from evalflow.core.secrets import Redactor
 from evalflow.core.values import count, encodable, preview, shorten
+from evalflow.core.variation import UNWRITTEN
 from evalflow.judges import Judge
 from evalflow.judges.providers.chat import ChatJudge
 from evalflow.store.location import Location
@@ -26,6 +28,8 @@ or answer it. Write it again as another person might, in the same language and w
 meaning, but in other words. Keep every number, id, name and quotation exactly as it is.
 
 Reply with one JSON object: {"text": "..."}"""
+
+_NOT_ASKED = object()
 
 
 class Paraphrases(Record):
@@ -65,10 +69,15 @@ def paraphrase(
             written = _from_file_or_model(model, texts, seed, Location.of(file))
         else:
             assert callable(model)
-            written = list(map(model, texts))
+            written = [_NOT_ASKED if is_dry_run() else model(text) for text in texts]
+        if left := written.count(_NOT_ASKED):
+            said = f"A run would first have {count(left, 'text')} paraphrased, outside its budget."
+            warnings.warn(said, stacklevel=3)
         return map(reworded, cases, texts, written)
 
     def reworded(case: Case, text: str, new: object) -> Case | None:
+        if new is _NOT_ASKED:
+            return case.model_copy(update={"metadata": case.metadata | {UNWRITTEN: True}})
         if not isinstance(new, str):
             raise ConfigError(f"paraphrase: the function returned {preview(new)}, not text.")
         if not (new.strip() and says_the_same_facts(text, new, case)):
@@ -80,7 +89,7 @@ def paraphrase(
 
 def _from_file_or_model(
     judge: ChatJudge, texts: Sequence[str], seed: int, file: Location
-) -> list[str]:
+) -> list[object]:
     """Gives "" for a text that has no paraphrase. No secret is sent or kept."""
     stored, redact = read_record(file, Paraphrases), Redactor(judge.secrets)
     known = dict(stored.texts) if stored else {}
@@ -100,7 +109,7 @@ def _from_file_or_model(
                 known[key] = ""
                 faults.append(reply)
 
-    if requests:
+    if requests and not is_dry_run():
         file.check_writable("paraphrase's file")
         try:
             ask_each(judge, requests, keep)
@@ -113,4 +122,4 @@ def _from_file_or_model(
             f"{file}.",
             stacklevel=4,
         )
-    return [known[keys[text]] if text in keys else "" for text in texts]
+    return [known.get(keys[text], _NOT_ASKED) if text in keys else "" for text in texts]
