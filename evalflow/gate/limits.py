@@ -119,6 +119,8 @@ class Limits:
     metrics: Mapping[str, PlannedMetric] = field(default_factory=dict)
     optional: Collection[str] = ()
     """Scorers that evalflow chose itself, and that may skip every case."""
+    measuring: Sequence[str] = ()
+    """Scorers that pass whatever their judge answers."""
 
     @property
     def may_rerun(self) -> bool:

@@ -94,6 +94,8 @@ def _against_baseline(limits: Limits, scope: Scope) -> Iterator[str]:
 def _conditions(
     limits: Limits, scope: Scope, cases: Sequence[tuple[Case, int]], found_baseline: bool | None
 ) -> Iterator[str]:
+    if limits.measuring:
+        yield f"No answer misses {_either(limits.measuring)}, which only measures; an error does."
     if scope.needs_baseline and not found_baseline and limits.strict:
         yield "If no run is green or approved yet, a miss gives no verdict for lack of a baseline."
     if limits.confirm and found_baseline is not False:

@@ -123,7 +123,10 @@ def make_plan(
         _check_priced([*judges, subject.simulator if subject else None])
     names = [scorer.name for scorer in scorers]
     metrics = plan_metrics(settings, [each.case for each in every], names, redact)
-    limits = replace(plan_limits(settings, names, rows, warnings), metrics=metrics)
+    limits = plan_limits(settings, names, rows, warnings)
+    asked = {each.name: each.judged.question for each in scorers if each.judged}
+    measuring = [name for name, each in asked.items() if each.passing == each.options]
+    limits = replace(limits, metrics=metrics, measuring=measuring)
     branch = side_branch(settings.branch)
     scope = Scope(
         history=history,

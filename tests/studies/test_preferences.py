@@ -81,6 +81,7 @@ def test_a_score_decides_where_the_pass_rate_cannot(evaluate, runner):
     assert (pair.difference, found.variants["new"].value) == (pytest.approx(-0.8), 2.8)
     assert found.variants["old"].pass_rate == 1
     assert f"evalflow label {found.id}" in found.text()
+    assert "No answer misses helpful" in " ".join(load_run(found.variants["old"].folder).gate)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +145,7 @@ def test_a_percentile_is_not_decided_by_what_lies_beyond_it(evaluate, runner):
     evaluation = evaluate(numbers(40), scorers=SIZE, metrics={"p50": metrics.latency(50)})
     evaluation.subject = int
     stored = runner(evaluation)
+    assert "spread alike" in runner.compare(evaluation, {"a": int, "b": abs}, by="p50").markdown()
 
     def timed(seconds):
         times = {f"c{n}": [seconds(n)] for n in range(40)}
@@ -156,6 +158,10 @@ def test_a_percentile_is_not_decided_by_what_lies_beyond_it(evaluate, runner):
     assert rank_stored_runs(runs, "p50").best == "steady"
     runs["slow"] = timed(lambda n: 1.5 + n if n == 19 else (1 + n) * (100 if n > 27 else 1))
     assert rank_stored_runs(runs, "p50").best is None
+    # Its median is lower, but the two cross within the ranks that chance could make the median.
+    runs = {"steady": timed(lambda n: 25 + n / 100), "spread": timed(lambda n: 1 + n)}
+    found = rank_stored_runs(runs, "p50")
+    assert (found.best, found.pairs[0].p) == (None, 1)
 
 
 @pytest.mark.parametrize("stop_early", [False, True])

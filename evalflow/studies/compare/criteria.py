@@ -28,6 +28,7 @@ from evalflow.gate.measures import (
     Measure,
     Observations,
     PassRate,
+    percentile,
 )
 from evalflow.gate.pairwise import (
     WORST,
@@ -280,16 +281,28 @@ class ByMetric(Criterion):
         effects = {case: (effect(x), effect(y)) for case, (x, y) in shared.items()}
         total = sum(x - y for x, y in effects.values() if x is not None and y is not None)
         # Only the variant with the better value may win.
-        return effects if total * lead > 0 else dict.fromkeys(shared, (0.0, 0.0))
+        may_win = total * lead > 0 and not self._crosses(list(shared.values()))
+        return effects if may_win else dict.fromkeys(shared, (0.0, 0.0))
+
+    def _crosses(self, cases: Sequence[tuple[Observations, Observations]]) -> bool:
+        """Whether one variant is faster just below the percentile, and the other just above it.
+
+        Two with the same percentile but another spread cross there, which chance can hide.
+        """
+        if not isinstance(self._measure, Latency):
+            return False
+        rank, margin = self._measure.percentile, _margin(self._measure.percentile, len(cases))
+        a, b = (list(chain(*side)) for side in zip(*cases, strict=True))
+        ends = rank - margin, min(100, rank + margin)
+        return math.prod(percentile(a, end) - percentile(b, end) for end in ends) < 0
 
     def _effect_among(
         self, cases: Sequence[tuple[Observations, Observations]]
     ) -> Callable[[Observations], Result]:
         if isinstance(self._measure, Latency):
-            # Only ranks within two standard errors of the percentile can move it. By the times
-            # themselves, one variant's longer tail would pass for a higher percentile.
+            # By the times themselves, a longer tail would pass for a higher percentile.
             rank, times = self._measure.percentile, sorted(chain(*chain(*cases)))
-            margin = 2 * math.sqrt(rank * (100 - rank) / len(cases)) or 500 / len(cases)
+            margin = _margin(rank, len(cases))
 
             def place(time: float) -> float:
                 above = 100 * bisect_right(times, time) / len(times) - (rank - margin)
@@ -306,6 +319,11 @@ class ByMetric(Criterion):
             return known[key]
 
         return effect
+
+
+def _margin(rank: float, cases: int) -> float:
+    """Two standard errors of a percentile's rank. Only the ranks within them can move it."""
+    return 2 * math.sqrt(rank * (100 - rank) / cases) or 500 / cases
 
 
 def _unless_ordinary(result: Result) -> Result:

@@ -310,6 +310,8 @@ class _Layout:
             f"The chance that any pair is decided wrongly is at most 5%, if {units} are a random "
             "sample" + (" and the judge is fair." if self._trusts_judge else ".")
         )
+        if by.kind == "metric" and by.unit == "seconds":
+            note += " For a percentile, that assumes that the variants' times are spread alike."
         if any(each.errors for v in self.variants.values() for each in v.metrics.values()):
             note += " A metric with * counts each error as the worst result."
         most = _PAIRS_IN_TERMINAL if self.form == "terminal" else len(pairs)
