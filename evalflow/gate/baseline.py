@@ -38,6 +38,8 @@ class Reference:
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
     scope: Scope = field(default_factory=Scope)
     """The fingerprints and the scope are this run's."""
+    tested: dict[str, float] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """P-values by a digest of their data, since the gate asks again after each further round."""
 
     def outcome(self, case: str, scorer: str) -> Outcome | None:
         return outcome_of(self.baseline, case, scorer) if self.baseline else None

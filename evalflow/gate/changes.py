@@ -7,13 +7,14 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 from evalflow.core.experiment import StoredMetric
+from evalflow.core.fingerprint import digest
 from evalflow.gate.measures import Custom, Measure, Observations, ranked
 from evalflow.gate.statistics import by_group, too_few_groups
 from evalflow.gate.wording import undecided
@@ -76,6 +77,8 @@ class Change:
     limit: float | str
     again: Callable[[str, int], Observations | None] | None
     """A case's observations in a further round, counted from 0; `None` if it has yet to run."""
+    tested: dict[str, float]
+    """As in `Reference`."""
 
     @cached_property
     def before(self) -> float:
@@ -129,7 +132,8 @@ class Change:
         if always:
             return Decision("real", f"and again in each of {RECURRENCES} more rounds")
         lingers = self._is_over_with(self._pooled(self.movers, number + 1))
-        if lingers or chance <= _NEAR * self.bar.alpha:
+        # A test over a few large groups is never near significance, whatever their cases did.
+        if lingers or min(chance, self._chance(0, by_case=True)) <= _NEAR * self.bar.alpha:
             return self._on_all_cases()
         return _NOISE
 
@@ -152,10 +156,7 @@ class Change:
         return _UNCLEAR if self._is_one_sided and chance <= _UNLIKELY else _NOISE
 
     def _has_too_few_groups(self, rounds: int) -> bool:
-        if len(self._sizes) == len(self._relevant):
-            return False
-        by_case = replace(self, groups={case: case for case in self.now})._chance(rounds)
-        return too_few_groups(self._sizes, by_case, self.bar.alpha)
+        return too_few_groups(self._sizes, self._chance(rounds, by_case=True), self.bar.alpha)
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -198,14 +199,18 @@ class Change:
             for case, first in self.now.items()
         }
 
-    def _chance(self, rounds: int) -> float:
+    def _chance(self, rounds: int, *, by_case: bool = False) -> float:
         """If nothing changed, any one of a group's runs could have been the bar's."""
         measure, runs, value = self.measure, self._runs(rounds), self.measure.value
         if isinstance(measure, Custom):  # only its value on each case alone was stored
             runs, value = {case: list(map(measure.alone, of)) for case, of in runs.items()}, _mean
-        cases = ((self.groups[case], [self.then[case], *runs[case]]) for case in self._relevant)
-        groups = by_group((group, results) for group, results in cases if all(results))
-        return _permutation_test(groups, value, self.sign, self.bar.alpha) if groups else 1.0
+        cases = {case: [self.then[case], *runs[case]] for case in self._relevant}
+        groups = by_group((c if by_case else self.groups[c], x) for c, x in cases.items() if all(x))
+        if not groups:
+            return 1.0
+        if (key := digest(repr((measure, groups, self.sign, self.bar.alpha)))) not in self.tested:
+            self.tested[key] = _permutation_test(groups, value, self.sign, self.bar.alpha)
+        return self.tested[key]
 
 
 def _mean(cases: Sequence[Observations]) -> float:

@@ -3,12 +3,12 @@
 docs/reference/methods.md explains the method.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, dropwhile
 from math import ceil, log
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evalflow.core.attempt import AttemptResult
 from evalflow.core.experiment import Outcome
@@ -30,7 +30,9 @@ from evalflow.gate.statistics import (
     as_p,
     binomial_at_most,
     by_group,
+    fisher,
     group_of,
+    group_size,
     miss_weight,
     too_few_groups,
     widened,
@@ -101,16 +103,58 @@ class _Series(NamedTuple):
         return self.before, Tally.total([self.first, *self.again[:rounds]])
 
 
+class _Look(NamedTuple):
+    """Where a test of the cases together ended, if it did not clear them."""
+
+    kind: Literal["worse", "few groups", "open"]
+    pairs: Pairs
+    chance: float
+    due: Sequence[str] = ()
+    """The cases that the next round lacks, if there may be one."""
+
+
 @dataclass(frozen=True)
 class _Together:
     """Tests whether the cases together did worse, allowing for their groups and for nights."""
 
     series: Mapping[str, _Series]
 
-    def by_case(self, pairs: Pairs, rounds: int) -> float:
+    def follow(
+        self,
+        most: int,
+        bar: float,
+        by_case: Callable[[Pairs, int], float],
+        is_clear: Callable[[Pairs, float], bool],
+        fewest: int = 1,
+    ) -> _Look | None:
+        """Test after each round, up to `most`. `None` if the cases were cleared.
+
+        Only whole rounds count, since the cases that ran more often were picked for having missed.
+        """
+        done = min([most, *(len(each.again) for each in self.series.values())])
+        for rounds in range(done + 1):
+            pairs = {case: each.after(rounds) for case, each in self.series.items()}
+            chance = by_case(pairs, rounds)
+            # What is significant over cases is never cleared, even if it is not over groups.
+            if significant := chance <= bar and len(_worse(pairs)) >= fewest:
+                if (both := max(chance, self._by_group(rounds))) <= bar:
+                    return _Look("worse", pairs, both)
+            elif is_clear(pairs, chance):
+                return None
+        due = [case for case, each in self.series.items() if len(each.again) == done < most]
+        few_groups = significant and too_few_groups(self.sizes, chance, bar)
+        return _Look("few groups" if few_groups else "open", pairs, chance, due)
+
+    def allowing_for_nights(self, pairs: Pairs, rounds: int) -> float:
+        if len(_worse(pairs)) <= 1:
+            return 1.0
         return self._widen(worse_by_chance(pairs.values()), rounds)
 
-    def by_group(self, rounds: int) -> float:
+    def undecided(self, breach: Breach) -> Breach:
+        message = f"{breach.message}. {undecided(self.sizes)}"
+        return breach.model_copy(update={"kind": "no-baseline", "message": message})
+
+    def _by_group(self, rounds: int) -> float:
         """A group's misses in one run count as one event. 0 if there are no groups."""
         if len(self._groups) == len(self.series):
             return 0
@@ -127,9 +171,8 @@ class _Together:
         longest = max((len(each.nights) for each in self.series.values()), default=0)
         whole = ([x.nights for x in group if len(x.nights) == longest] for group in self._groups)
         varying = (group for group in whole if any(len(set(nights)) > 1 for nights in group))
-        return spread_of_totals(
-            [[sum(x.share for x in night) for night in zip(*g, strict=True)] for g in varying]
-        )
+        parts = [[sum(x.share for x in night) for night in zip(*g, strict=True)] for g in varying]
+        return spread_of_totals(parts, len(self.series))
 
     def _widen(self, chance: float, rounds: int) -> float:
         if chance >= 0.5:
@@ -152,27 +195,6 @@ def _misses_by_run(group: Sequence[_Series], rounds: int) -> tuple[list[int], li
         rows.append([round(weight * (1 - run.share)) for run in runs])
     totals = [sum(run) for run in zip(*rows, strict=True)]
     return totals[:nights], totals[nights:]
-
-
-def _undecided(breach: Breach, test: _Together) -> Breach:
-    message = f"{breach.message}. {undecided(test.sizes)}"
-    return breach.model_copy(update={"kind": "no-baseline", "message": message})
-
-
-def _looks(series: Mapping[str, _Series], most: int) -> Iterable[tuple[int, Pairs]]:
-    """The cases' results after each round that all of them have had, beginning with none.
-
-    Only whole rounds count, since the cases that ran more often were picked for having missed.
-    """
-    rounds = min([most, *(len(each.again) for each in series.values())])
-    for done in range(rounds + 1):
-        yield done, {case: each.after(done) for case, each in series.items()}
-
-
-def _next_round(series: Mapping[str, _Series], most: int) -> list[str]:
-    """The cases that the next round lacks; none if there have been `most`."""
-    done = min(len(each.again) for each in series.values())
-    return [case for case, each in series.items() if len(each.again) == done < most]
 
 
 def _worse(pairs: Pairs) -> list[str]:
@@ -224,36 +246,34 @@ class _Crashes:
         # The bar allows for the cases that crash on a usual night, not for those of this one.
         bar = self.alpha * _CRASHING_CASE / max(1, len(self.results.run) * (1 - usual.share))
         chances = {
-            each.case.name: worse_by_chance([(usual, _answers(_from_first_answer(each)[1:]))])
+            each.case.name: fisher(usual, _answers(_from_first_answer(each)[1:]))
             for each in self._crashed
         }
         return {case: (chance, bar) for case, chance in chances.items() if chance <= bar}
 
     def examine_run(self, found: Findings) -> None:
         """Crashes are cleared only once they are shown to be about as rare as usual."""
-        if not self._crashed:
-            return None
         series = {case: each for case, each in self._series.items() if case not in self.outage}
-        most, bar = self.results.limits.confirm, self.alpha * _CRASHING_RUN
         test = _Together(series)
-        for rounds, pairs in _looks(series, most):
-            by_case = worse_by_chance(pairs.values())
-            if by_case <= bar and (chance := max(by_case, test.by_group(rounds))) <= bar:
-                return found.breaches.append(_crash_breach(pairs, as_p(chance)))
-            unclear = too_few_groups(test.sizes, by_case, bar)
-            if not unclear and _rules_out(pairs, _LARGE_RISE_IN_CRASHES):
-                return None
-        if due := _next_round(series, most):
-            ask_for(found.follow_ups, due, [])
+        look = series and test.follow(
+            self.results.limits.confirm,
+            self.alpha * _CRASHING_RUN,
+            by_case=lambda pairs, _: worse_by_chance(pairs.values()),
+            is_clear=lambda pairs, _: _rules_out(pairs, _LARGE_RISE_IN_CRASHES),
+        )
+        if not look:
+            return
+        before, now = _shares({c: (x.before, Tally.total(x.again)) for c, x in series.items()})
+        if look.kind == "worse":
+            found.breaches.append(_crash_breach(look.pairs, as_p(look.chance)))
+        elif look.due:
+            ask_for(found.follow_ups, look.due, [])
             message = "the subject crashed, and the cases have not all run again"
-            return found.unsettled.append(Breach(kind="no-verdict", message=message))
-        again = {case: (each.before, Tally.total(each.again)) for case, each in series.items()}
-        before, now = _shares(again)
-        if before - now >= _LARGE_RISE_IN_CRASHES / 2:
-            found.breaches.append(_crash_breach(pairs, "too little history to clear that"))
-        elif unclear:
-            found.breaches.append(_undecided(_crash_breach(pairs, as_p(by_case)), test))
-        return None
+            found.unsettled.append(Breach(kind="no-verdict", message=message))
+        elif before - now >= _LARGE_RISE_IN_CRASHES / 2:
+            found.breaches.append(_crash_breach(look.pairs, "too little history to clear that"))
+        elif look.kind == "few groups":
+            found.breaches.append(test.undecided(_crash_breach(look.pairs, as_p(look.chance))))
 
     @cached_property
     def _dropped(self) -> list[CaseAttempts]:
@@ -351,7 +371,7 @@ class _ScorerTests:
         now = Tally.total([first, again])
 
         starkest = Tally(usual.attempts, usual.attempts), Tally(0, first.attempts + longest)
-        chance = worse_by_chance([(usual, now)]) if worse_by_chance([starkest]) <= bar else None
+        chance = fisher(usual, now) if fisher(*starkest) <= bar else None
         confirmed = True
         if chance is not None and chance <= bar:
             why = f"too stark for chance (p = {chance:.2g}, bar {bar:.2g})"
@@ -389,33 +409,31 @@ class _ScorerTests:
 
     def examine_decline(self, found: Findings) -> None:
         """Whether the cases together did worse than lately, or else than at first."""
-        series, most = self._series, self.results.limits.confirm
-        test, bar, what = _Together(series), self.alpha * _DECLINE, "declined across cases"
-        for rounds, pairs in _looks(series, most):
-            worse, unclear = len(_worse(pairs)), False
-            by_case = test.by_case(pairs, rounds) if worse > 1 else 1.0
-            if by_case <= bar and worse >= _FEWEST_IN_A_DECLINE:
-                if (chance := max(by_case, test.by_group(rounds))) <= bar:
-                    found.breaches.append(self._breach(pairs, chance, what))
-                    return
-                unclear = too_few_groups(test.sizes, by_case, bar)
-            if not unclear and (by_case > _SUSPICIOUS or _rules_out(pairs, _LARGE_FALL)):
-                break
-        else:
-            if len(series) >= _FEWEST_IN_A_DECLINE and (due := _next_round(series, most)):
-                ask_for(found.follow_ups, due, [self.scorer])
-                message = f"{self.scorer}: it may have declined, and the cases have not run again"
-                found.unsettled.append(
-                    Breach(kind="no-verdict", scorer=self.scorer, message=message)
-                )
-            elif unclear:
-                found.breaches.append(_undecided(self._breach(pairs, by_case, what), test))
+        test, what = _Together(self._series), "declined across cases"
+        look = test.follow(
+            self.results.limits.confirm,
+            self.alpha * _DECLINE,
+            by_case=test.allowing_for_nights,
+            is_clear=lambda pairs, chance: chance > _SUSPICIOUS or _rules_out(pairs, _LARGE_FALL),
+            fewest=_FEWEST_IN_A_DECLINE,
+        )
+        if look and len(look.pairs) >= _FEWEST_IN_A_DECLINE:
+            breach = self._breach(look.pairs, look.chance, what)
+            if look.kind == "worse":
+                found.breaches.append(breach)
+                return
+            if look.due:
+                ask_for(found.follow_ups, look.due, [self.scorer])
+                said = f"{self.scorer}: it may have declined, and the cases have not run again"
+                found.unsettled.append(Breach(kind="no-verdict", scorer=self.scorer, message=said))
+            elif look.kind == "few groups":
+                found.breaches.append(test.undecided(breach))
         found.breaches += self._drift()
 
     def fewest_in_a_decline(self) -> int | None:
         """No fewer cases than this can show a decline. `None` if not even all of them can."""
         chances = sorted(
-            worse_by_chance([(each.before, Tally(0, each.first.attempts))])
+            fisher(each.before, Tally(0, each.first.attempts))
             for each in self._series.values()
             if each.before.passes
         )
@@ -440,7 +458,9 @@ class _ScorerTests:
             return []
         # Each case as a group of its own, so that the spread takes in what groups add too.
         apart = {case: each._replace(group=case) for case, each in self._series.items()}
-        chance = widened(worse_by_chance(lately.values()), 1 + _Together(apart).spread.excess)
+        excess, _, most = _Together(apart).spread
+        most += group_size(_Together(self._series).sizes) - 1
+        chance = widened(worse_by_chance(lately.values()), 1 + min(excess, most))
         if chance > self.alpha * _DRIFT:
             return []
         return [self._breach(lately, chance, "drifted down since the first or approved runs")]

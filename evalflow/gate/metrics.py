@@ -28,7 +28,7 @@ from evalflow.gate.measures import (
     percentile,
     ranked,
 )
-from evalflow.gate.nights import highest_usual
+from evalflow.gate.nights import SLOWEST_NIGHT, highest_usual
 from evalflow.gate.policy import WINDOW
 from evalflow.gate.rules import Findings, Rule, RunResults, ask_for
 from evalflow.gate.statistics import by_group, design_effect, group_of, resampling_tail, wilson
@@ -162,6 +162,7 @@ class _Assessment:
                         sign=sign,
                         limit=limit,
                         again=again,
+                        tested=self._results.reference.tested,
                     )
 
     def _comparable(self, bar: Bar, found: Findings) -> Iterator[tuple[ByCase, ByCase]]:
@@ -216,6 +217,7 @@ class _Assessment:
             return change
         bar = change.bar.stored
         factor = math.exp(max(0, most - self._slowness(_without(bar.cases, bar.errors))))
+        factor = min(factor, SLOWEST_NIGHT)
         then = {case: [factor * time for time in times] for case, times in change.then.items()}
         since = f"{change.bar.since}, allowing for a slow night"
         return replace(change, then=then, bar=change.bar._replace(since=since))
@@ -279,6 +281,7 @@ class _Assessment:
         usual = self._old.slowness if self._old and 1 in self._metric.relative_limits else []
         most = highest_usual(usual, self._alpha)
         if most is not None and (slower := math.expm1(most - fmean(usual))) >= 0.01:
+            slower = min(slower, SLOWEST_NIGHT - 1)
             yield f"Nights differ, so {self._name} allows for one that is {slower:.0%} slower."
 
     def _result(self, passed: bool | None, over: bool) -> MetricResult:

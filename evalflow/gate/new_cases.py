@@ -208,7 +208,8 @@ def _rises_in_skips(
         return
     scores = ((group_of(case), case.scores[scorer]) for case in cases)
     now = by_group((g, not x.escaped) for g, x in scores if x.escaped or x.status != "skip")
-    had = {case: scorer in baseline.cases.get(case, ()) for case in baseline.groups}
+    names = {**baseline.cases, **baseline.groups} if baseline.groups else {}
+    had = {case: scorer in baseline.cases.get(case, ()) for case in names}
     traffic = traffic_of(baseline, None)
 
     def tally(by_scorer: Mapping[str, tuple[int, int]]) -> Tally:

@@ -4,7 +4,7 @@ docs/reference/methods.md explains the method.
 """
 
 from collections.abc import Iterator, Sequence
-from math import fsum, inf, sqrt
+from math import fsum, sqrt
 from statistics import NormalDist, fmean, linear_regression
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ _CLEAR_SHAPE = 3.1  # standard errors: one chance in 500
 # The worst nights were red, so green runs understate the spread, the first ones most of all. These
 # make up for that, divided by the number of runs. benchmarks/error_rates.py checks them.
 _UNSEEN_IN_RATES, _UNSEEN_IN_TIMES = 0.013, 5
+# A subject that improves in uneven steps looks like nights that differ widely. These bounds keep
+# that from excusing a large fall: the standard deviation of a rate, and a factor on times.
+_WIDEST_IN_RATES, SLOWEST_NIGHT = 0.03, 1.5
 
 
 class Spread(NamedTuple):
@@ -24,33 +27,42 @@ class Spread(NamedTuple):
     excess: float = 0
     """The variance between nights, as a multiple of that which chance gives one night."""
     nights: int = 1
+    most: float = 0
+    """The `excess` of nights that differ as widely as is ever allowed for."""
 
     def widen(self, chance: float, tonight: float = 1, before: float | None = None) -> float:
         """The p-value that allows for it. Each side has the attempts of so many usual nights."""
         before = before or self.nights
-        added = self.excess * (1 + 1 / before) / (1 / tonight + 1 / before)
+        weight = (1 + 1 / before) / (1 / tonight + 1 / before)
+        if not (added := self.excess * weight):
+            return chance
         # Only the added part of the variance is estimated from these few nights.
-        return widened(chance, 1 + added, (self.nights - 1) * (1 + 1 / added) if added else inf)
+        estimated = widened(chance, 1 + added, (self.nights - 1) * (1 + 1 / added))
+        return min(estimated, widened(chance, 1 + self.most * weight))
 
 
 def spread_of_rates(nights: Sequence[Tally]) -> Spread:
     """Of nights that each had their own cases."""
     nights, usual = [each for each in nights if each.attempts], Tally.total(nights)
     gaps = [(each.share - usual.share) * sqrt(each.attempts) for each in nights]
-    unseen = _UNSEEN_IN_RATES * usual.attempts / max(1, len(nights)) ** 2
-    return _spread(gaps, usual.share * (1 - usual.share), unseen)
+    number = max(1, len(nights))
+    cases = usual.attempts / number
+    unseen = _UNSEEN_IN_RATES * cases / number
+    return _spread(gaps, usual.share * (1 - usual.share), sqrt(cases), unseen)
 
 
-def spread_of_totals(parts: Sequence[Sequence[float]]) -> Spread:
+def spread_of_totals(parts: Sequence[Sequence[float]], cases: int) -> Spread:
     """Of nights that had the same cases. `parts` has each group's number on each night."""
     by_chance = fsum(_variance(part, [fmean(part)] * len(part), 1) for part in parts)
-    return _spread([fsum(night) for night in zip(*parts, strict=True)], by_chance)
+    return _spread([fsum(night) for night in zip(*parts, strict=True)], by_chance, cases)
 
 
-def _spread(values: Sequence[float], by_chance: float, unseen: float = 0) -> Spread:
+def _spread(values: Sequence[float], by_chance: float, scale: float, unseen: float = 0) -> Spread:
+    """The `values` are pass rates times `scale`. `by_chance` is the variance of alike nights."""
     if len(values) < FEWEST_NIGHTS or by_chance < 1e-12:
         return Spread()
-    return Spread(max(0.0, _fit(values)[1] / by_chance + unseen - 1), len(values))
+    excess = max(0.0, _fit(values)[1] / by_chance + unseen - 1)
+    return Spread(excess, len(values), (_WIDEST_IN_RATES * scale) ** 2 / by_chance)
 
 
 def highest_usual(values: Sequence[float], alpha: float) -> float | None:

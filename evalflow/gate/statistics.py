@@ -6,6 +6,7 @@ the usual result when each case is alone in its group.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from math import comb, erfc, exp, expm1, fsum, hypot, inf, lgamma, log, log1p, sqrt
 from statistics import NormalDist, fmean
@@ -232,12 +233,17 @@ def worse_by_chance(pairs: Iterable[tuple[Tally, Tally]]) -> float:
     Each `(before, now)` is one case, whose misses could as well have fallen on any of its
     attempts. For one case this is Fisher's test; for several, a stratified permutation test.
     """
+    # Most cases have no miss, and add nothing.
+    return _worse_by_chance(*(pair for pair in pairs if pair[0].misses or pair[1].misses))
+
+
+@lru_cache(maxsize=64)  # the gate asks again after each round of extra attempts
+def _worse_by_chance(*pairs: tuple[Tally, Tally]) -> float:
     observed, spreads = 0, []
     for before, now in pairs:
-        if before.misses + now.misses:  # most cases have none, and add nothing
-            weight = miss_weight(before, now)
-            observed += weight * now.misses
-            spreads.append({weight * n: share for n, share in _misses_now(before, now).items()})
+        weight = miss_weight(before, now)
+        observed += weight * now.misses
+        spreads.append({weight * n: share for n, share in _misses_now(before, now).items()})
     return _sum_reaches(observed, spreads)
 
 

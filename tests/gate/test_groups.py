@@ -144,6 +144,10 @@ def test_an_improvement_is_not_taken_for_spread():
     assert traffic(*map(failing, [80, 78, 81, 79, 10, 11, 40])).exit_code == 1
 
 
+def test_several_improvements_do_not_excuse_a_large_fall():
+    assert traffic(*map(failing, [100, 76, 60, 20, 18, 16, 20, 18, 60])).exit_code == 1
+
+
 def confirmed(groups, size, first, again, nights=10):
     """The verdict after clean nights, when so many cases miss at first and in each round."""
     team, cases = Team(CONFIRM), cases_in(groups, size)
@@ -161,6 +165,14 @@ def test_one_document_that_slips_is_no_decline():
     assert confirmed(40, 1, range(5), lambda _: ()).exit_code == 1
     assert confirmed(8, 5, range(5), lambda _: ()).exit_code == 0
     assert confirmed(8, 5, range(0, 40, 8), lambda _: ()).exit_code == 1
+
+
+def test_a_decline_in_a_few_of_many_groups_runs_again_before_it_is_cleared():
+    def in_turns(n):
+        return range(n % 2, 32, 2)
+
+    assert confirmed(24, 8, in_turns(1), in_turns, nights=1).exit_code == 1
+    assert confirmed(24, 8, in_turns(1), lambda _: (), nights=1).exit_code == 0
 
 
 @pytest.mark.parametrize(("nights", "exit_code"), [(1, 3), (10, 1)])
@@ -209,6 +221,10 @@ def test_a_slow_night_passes_only_where_nights_differ(timed):
     assert timed(*uneven, 1, slow_cases=3).exit_code == 1
 
 
+def test_several_speed_ups_do_not_excuse_a_slow_run(timed):
+    assert timed(3.3, 2, 1.8, 1, 1, 1, 2).exit_code == 1
+
+
 def test_a_creep_is_not_taken_for_spread(timed):
     assert timed(1, 1.02, 1.04, 1.06, 1.08, 1.099, 1.12).exit_code == 1
 
@@ -236,3 +252,14 @@ def test_a_few_bad_documents_are_no_slice():
 
     assert slices(1, lambda n: "ab"[n >= 100]) == ["category=a"]
     assert slices(10, lambda n: "ab"[n >= 100]) == []
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_fall_in_a_metric_that_comes_and_goes_is_not_cleared_by_large_groups(groups):
+    cases = cases_in(groups, 40 // groups)
+    planned = PlannedMetric(metrics.pass_rate(max_fall=0.15), {c.name for c in cases}, CONTEXT)
+    team = Team(replace(NO_LIMIT, metrics={"m": planned}))
+    team.run(cases, lambda: [RESULTS[True]] * 40)
+    misses = (range(n % 4, 40, 4) for n in count())
+    verdict = team.run(cases, lambda: [RESULTS[x] for x in passes(next(misses), 40)])
+    assert not verdict.passed
