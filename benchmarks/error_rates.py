@@ -18,11 +18,12 @@ from functools import partial
 from itertools import count, tee
 from math import exp, inf
 from pathlib import Path
+from statistics import fmean
 from unittest.mock import patch
 
-from evalflow import Allow, Case, Score, metrics
+from evalflow import Allow, Attempt, Case, Experiment, Score, Usage, metrics
 from evalflow.core.attempt import AttemptResult
-from evalflow.core.experiment import PastRun, RunFacts
+from evalflow.core.experiment import Fingerprints, PastRun, RunFacts
 from evalflow.core.report import Verdict
 from evalflow.gate import WINDOW, CaseAttempts, Gate, Limits, Reference
 from evalflow.gate.difference import from_baseline
@@ -36,7 +37,19 @@ SCORER = "good"
 RESULTS = [AttemptResult(scores={SCORER: Score(passed=passed)}) for passed in (False, True)]
 NO_LIMIT = Limits(allow={SCORER: Allow(miss="any", drop="any")})
 CONFIRM = Limits(allow={SCORER: Allow(miss="any")}, confirm=10)
-CONTEXT = MeasureContext(timeout=60, stored=lambda value: value, restore=lambda result, _: result)
+CONTEXT = MeasureContext(
+    timeout=60,
+    stored=lambda value: value,
+    restore=lambda result, case: Attempt(case=case, output=result.output, seconds=result.seconds),
+)
+CLASSES = ["billing"] * 6 + ["shipping"] * 3 + ["fraud"]
+METRICS = {
+    "f1": metrics.f1(max_fall=0.02),
+    "recall": metrics.recall("fraud", max_fall=0.05),
+    "mean": metrics.mean(SCORER, max_fall=0.05),
+    "cost": metrics.cost(max_rise="2%"),
+    "custom": metrics.custom(lambda attempts: fmean(x.seconds for x in attempts), max_rise="2%"),
+}
 NIGHTS_A_TEAM = 12
 """Each simulated team is followed for so many nights after its fifth green one."""
 
@@ -70,10 +83,17 @@ class Team:
     limits: Limits
     scope: Scope = field(default_factory=Scope)
     greens: list[PastRun] = field(default_factory=list)
+    file: Experiment | None = None
+    """A baseline in place of the last green run."""
+    scorer_version: str = "1"
 
     def run(self, cases: Sequence[Case], attempt_all: Round, *, keep: bool = True) -> Verdict:
-        baseline = next(iter(self.greens), None)
-        reference = Reference(baseline=baseline, history=self.greens, scope=self.scope)
+        reference = Reference(
+            baseline=self.file or next(iter(self.greens), None),
+            history=self.greens,
+            fingerprints=Fingerprints(scorers={SCORER: self.scorer_version}),
+            scope=self.scope,
+        )
         gate, rounds = Gate([SCORER], self.limits, reference), [attempt_all()]
         run = {c.name: CaseAttempts(c, [x]) for c, x in zip(cases, rounds[0], strict=True)}
         while not self.scope.recorded and (due := gate.reruns(list(run.values()))):
@@ -107,8 +127,14 @@ def follow(start: Callable[[], tuple[Team, Night]], nights: int) -> Counter[str]
         for number in range(NIGHTS_A_TEAM if len(team.greens) >= FEWEST_NIGHTS else 0):
             if number % 4 == 1:
                 seen.update(_worse_night(team, *night(True)))
-            seen.update({"nights": 1, "alarms": not team.run(*night(False)).passed})
+            verdict = team.run(*night(False))
+            seen.update({"nights": 1, "alarms": not verdict.passed, "calls": calls(verdict)})
     return seen
+
+
+def calls(verdict: Verdict) -> float:
+    """The subject's calls for each case."""
+    return fmean(1 + len(case.extra_attempts) for case in verdict.cases)
 
 
 def _worse_night(team: Team, cases: Sequence[Case], attempt_all: Round) -> dict[str, int]:
@@ -181,6 +207,27 @@ def timed(
     return Team(replace(NO_LIMIT, metrics={"latency": planned})), night
 
 
+def classifier(rng: random.Random, metric: Metric) -> tuple[Team, Night]:
+    """100 cases, ten of them fraud. Its answers, ratings, times and costs are all noisy."""
+    cases = [Case(input=n, expected_output=CLASSES[n % 10]) for n in range(100)]
+    sizes = [rng.lognormvariate(0, 0.5) for _ in cases]
+    planned = PlannedMetric(metric, {case.name for case in cases}, CONTEXT)
+
+    def attempt(case: Case, worse: bool) -> AttemptResult:
+        right = rng.random() < (0.6 if worse else 0.85)
+        others = sorted(set(CLASSES) - {case.expected_output})
+        work = sizes[case.input] * rng.lognormvariate(0, 0.4) * (2 if worse else 1)
+        return AttemptResult(
+            output=case.expected_output if right else rng.choice(others),
+            seconds=work,
+            usage=Usage(cost=work / 100),
+            scores={SCORER: Score(measure=rng.gauss(3.5 if worse else 4, 1))},
+        )
+
+    team = Team(replace(NO_LIMIT, metrics={"metric": planned}))
+    return team, lambda worse: (cases, lambda: [attempt(case, worse) for case in cases])
+
+
 def everything(rng: random.Random, agents: Sequence[Sequence[float]]) -> tuple[Team, Night]:
     """`confirm` and a latency limit on 40 known cases, with 20 new ones each night."""
     rates, numbers = rng.sample(rng.choice(agents), 40), count()
@@ -236,6 +283,8 @@ def gates(agents: Sequence[Sequence[float]]) -> Iterator[tuple[str, Callable]]:
     yield "median latency: independent", partial(timed, metric=median, rise=0.25)
     yield "median latency: nights differ", partial(timed, metric=median, rise=0.6, sway=0.1)
     yield "p95 latency: independent", partial(timed, metric=tail, rise=0.6, noise=0.4)
+    for name, metric in METRICS.items():
+        yield f"classifier: {name}", partial(classifier, metric=metric)
     yield "all three rules", partial(everything, agents=agents)
 
 
@@ -251,8 +300,10 @@ def main() -> None:
     def chosen(row: str) -> bool:
         return any(text in row for text in arguments.only)
 
-    print("| gate | false alarms | in nights 2 to 5 | worse: caught | if nights were alike |")
-    print("|---|--:|--:|--:|--:|")
+    print(
+        "| gate | false alarms | in nights 2 to 5 | worse: caught | if nights were alike | calls |"
+    )
+    print("|---|--:|--:|--:|--:|--:|")
     gc.set_threshold(50_000)
     # A metric's interval decides nothing, and would be most of the time.
     with patch("evalflow.gate.metrics._RESAMPLES", (1, 1)):
@@ -262,7 +313,7 @@ def main() -> None:
                 shares = [("alarms", "nights"), ("early alarms", "early"), ("caught", "worse")]
                 shares.append(("if alike", "worse"))
                 cells = " | ".join(f"{seen[part] / seen[whole]:.1%}" for part, whole in shares)
-                print(f"| {row} | {cells} |", flush=True)
+                print(f"| {row} | {cells} | {seen['calls'] / seen['nights']:.2f}× |", flush=True)
     print("\n| interval | covers the pass rate | covers its change |\n|---|--:|--:|")
     for groups, rate, alike in (40, 0.8, 0), (40, 0.8, 0.2), (40, 0.8, 0.5), (8, 0.9, 0.5):
         if chosen(row := f"coverage: {groups} groups of 5, {rate:.0%} pass, correlation {alike}"):

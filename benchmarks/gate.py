@@ -9,67 +9,28 @@ import argparse
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from dataclasses import replace
+from itertools import count
 from statistics import mean
 
-from evalflow import Allow, Case, Experiment, Score
+from benchmarks.error_rates import CONFIRM, RESULTS, SCORER, Team, calls, cases_in
+from evalflow import Score
 from evalflow.core.attempt import AttemptResult
-from evalflow.core.experiment import Fingerprints, PastRun, RunFacts
-from evalflow.gate import WINDOW, CaseAttempts, Gate, Limits, Reference
-from evalflow.gate.experiments import experiment_of
+from evalflow.core.report import Verdict
+from evalflow.gate import WINDOW, Limits
 
-SCORER = "solved"
-CASES = [Case(input=f"case {number}") for number in range(100)]
-ATTEMPTS = {
-    passed: AttemptResult(scores={SCORER: Score(passed=passed)}) for passed in (True, False)
-}
+CASES = cases_in(100, 1)
 CRASH = AttemptResult(error="KeyError", scores={SCORER: Score.error("KeyError")})
 OUTAGE = CRASH.model_copy(update={"transient": True})
-ANY_MISSES = {SCORER: Allow(miss=len(CASES))}
-CONFIRM = Limits(allow=ANY_MISSES, confirm=10)
-DROP = Limits(allow=ANY_MISSES)
 DRIFT = 0.0025
 
 Agent = Callable[[int, bool], AttemptResult]
 """Given a case's number, and whether this is an extra attempt."""
 
 
-@dataclass
-class Nightly:
-    """An evaluation with its green runs, newest first."""
-
-    limits: Limits
-    history: list[PastRun] = field(default_factory=list)
-    file: Experiment | None = None
-    scorer: str = "1"
-    calls: float = 0
-    """In the last run, for each case."""
-
-    def red(self, agent: Agent) -> bool:
-        reference = Reference(
-            baseline=self.file or next(iter(self.history), None),
-            history=self.history,
-            fingerprints=Fingerprints(scorers={SCORER: self.scorer}),
-        )
-        gate, numbers = Gate([SCORER], self.limits, reference), {}
-        run = []
-        for number, case in enumerate(CASES):
-            numbers[case.name] = number
-            run.append(CaseAttempts(case, [agent(number, False)]))
-        while due := gate.reruns(run):
-            for at in map(numbers.get, due):
-                run[at] = replace(run[at], extra=[*run[at].extra, agent(at, True)])
-        verdict = gate.decide(run)
-        self.calls = mean(1 + len(each.extra) for each in run)
-        if verdict.passed:
-            experiment = experiment_of("agent", None, verdict, gate)
-            now = datetime.now(UTC)
-            facts = RunFacts(run_id="", started=now, passed=True, complete=True, pass_rate=0)
-            past = PastRun(**dict(experiment), run=facts)
-            past = past.model_copy(update={"origin": reference.origins_after(past)})
-            self.history = [past, *self.history[: WINDOW - 1]]
-        return not verdict.passed
+def night(team: Team, agent: Agent, *, keep: bool = True) -> Verdict:
+    rounds = ([agent(case.input, number > 0) for case in CASES] for number in count())
+    return team.run(CASES, rounds.__next__, keep=keep)
 
 
 class Trial:
@@ -77,12 +38,12 @@ class Trial:
         self.rng = rng
         self.usual = [1.0] * 70 + [rng.uniform(0.3, 0.9) for _ in range(20)] + [0.0] * 10
         self.unchanged = self.agent(self.usual)
-        self.nightly = Nightly(CONFIRM)
-        while len(self.nightly.history) < WINDOW:
-            self.nightly.red(self.unchanged)
+        self.team = Team(CONFIRM)
+        while len(self.team.greens) < WINDOW:
+            night(self.team, self.unchanged)
 
     def agent(self, chances: list[float]) -> Agent:
-        return lambda case, _: ATTEMPTS[self.rng.random() < chances[case]]
+        return lambda case, _: RESULTS[self.rng.random() < chances[case]]
 
     def lower_by(self, share: float) -> Agent:
         """With a pass rate that is so much lower, in points."""
@@ -91,16 +52,16 @@ class Trial:
 
     def one_night(self) -> Iterator[tuple[str, str, float]]:
         usual, unchanged = self.usual, self.unchanged
-        last = Nightly(DROP)
-        last.red(unchanged)
+        last = Team(replace(CONFIRM, confirm=0))
+        night(last, unchanged)
         # The tightest threshold that keeps its own false alarms near 5%.
         spread = sum(chance * (1 - chance) for chance in usual) ** 0.5
         gates = {
-            "confirm=10": self.nightly,
-            "confirm=10, only a baseline file": Nightly(CONFIRM, file=last.history[0]),
-            "confirm=10, scorer edited that night": replace(self.nightly, scorer="2"),
+            "confirm=10": self.team,
+            "confirm=10, only a baseline file": Team(CONFIRM, file=last.greens[0]),
+            "confirm=10, scorer edited that night": replace(self.team, scorer_version="2"),
             "plain drop gate": last,
-            "threshold": Nightly(Limits(threshold=(sum(usual) - 1.645 * spread) / len(CASES))),
+            "threshold": Team(Limits(threshold=(sum(usual) - 1.645 * spread) / len(CASES))),
         }
         agents = {
             "unchanged": unchanged,
@@ -111,30 +72,27 @@ class Trial:
                 OUTAGE if case < 30 and not extra else unchanged(case, extra)
             ),
         }
-        for gate, before in gates.items():
+        for gate, team in gates.items():
             for name, agent in agents.items():
-                yield gate, name, (tonight := replace(before)).red(agent)
+                verdict = night(team, agent, keep=False)
+                yield gate, name, not verdict.passed
                 if name == "unchanged":
-                    yield gate, "calls", tonight.calls
+                    yield gate, "calls", calls(verdict)
 
     def first_red(self, agent_on: Callable[[int], Agent], nights: int) -> int:
         """The first red night, or one more than `nights` if there is none."""
-        nightly = replace(self.nightly)
-        return next((n for n in range(1, nights + 1) if nightly.red(agent_on(n))), nights + 1)
+        team = replace(self.team)
+        red = (n for n in range(1, nights + 1) if not night(team, agent_on(n)).passed)
+        return next(red, nights + 1)
 
     def crashing(self, case: int, extra: bool) -> AttemptResult:
         return CRASH if case == 0 and self.rng.random() < 0.5 else self.unchanged(case, extra)
 
     def many_nights(self) -> Iterator[tuple[str, float]]:
-        nightly = replace(self.nightly)
-        yield (
-            "unchanged: red nights of the next 20",
-            mean(nightly.red(self.unchanged) for _ in range(20)),
-        )
         crashing = self.first_red(lambda _: self.crashing, 10)
         for nights in (1, 3, 5, 10):
             yield f"one case crashes on half its calls: red by night {nights}", crashing <= nights
-        drifting = self.first_red(lambda night: self.lower_by(DRIFT * night), 19)
+        drifting = self.first_red(lambda number: self.lower_by(DRIFT * number), 19)
         for points in (2, 3, 4, 5):
             label = f"drift of 0.25 points a night: red before it has lost {points} points"
             yield label, drifting * DRIFT < points / 100 - 1e-9
