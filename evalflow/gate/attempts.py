@@ -1,6 +1,6 @@
 """A case with its attempts, and how their scores add up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -50,11 +50,29 @@ class CaseAttempts:
 
     def forgiving_scorer_errors(self) -> Self:
         """The case as it would be if every error but the subject's own had been a pass."""
-        return replace(
-            self,
-            attempts=[_forgiven(attempt) for attempt in self.attempts],
-            extra=[_forgiven(attempt) for attempt in self.extra],
-        )
+        return self._with_each(_forgiven)
+
+    def failing_escapes(self, passed_before: Callable[[str, str], bool]) -> Self:
+        """Fail each score that passed before, and now skips because of what the subject returned.
+
+        Otherwise an agent that says nothing would get past every scorer that needs some text.
+        """
+
+        def failed(attempt: AttemptResult) -> AttemptResult:
+            escaped = {
+                scorer: _escape(score)
+                for scorer, score in attempt.scores.items()
+                if score.escaped and passed_before(self.case.name, scorer)
+            }
+            if not escaped:
+                return attempt
+            return attempt.model_copy(update={"scores": attempt.scores | escaped})
+
+        return self._with_each(failed)
+
+    def _with_each(self, change: Callable[[AttemptResult], AttemptResult]) -> Self:
+        attempts, extra = (list(map(change, each)) for each in (self.attempts, self.extra))
+        return replace(self, attempts=attempts, extra=extra)
 
 
 def tally(scores: Iterable[Score]) -> Tally:
@@ -83,3 +101,9 @@ def _forgiven(attempt: AttemptResult) -> AttemptResult:
         return attempt
     scores = attempt.scores | dict.fromkeys(failed, FORGIVEN)
     return attempt.model_copy(update={"scores": scores, "error": None})
+
+
+def _escape(skip: Score) -> Score:
+    why = "it passed in the baseline, and was skipped this time"
+    explanation = f"{why}: {skip.explanation}" if skip.explanation else why
+    return Score(passed=False, explanation=explanation, skipped_by="subject")

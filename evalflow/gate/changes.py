@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from evalflow.core.experiment import StoredMetric
 from evalflow.core.fingerprint import digest
-from evalflow.gate.measures import Custom, Measure, Observations, ranked
+from evalflow.gate.measures import ByCase, Custom, Measure, Observations, ranked
 from evalflow.gate.statistics import by_group, too_few_groups
 from evalflow.gate.wording import undecided
 
@@ -28,8 +28,6 @@ _NEAR, _HOPELESS = 5, 8
 _UNLIKELY = 0.2
 _MOST_ENUMERATED = 1_024
 _MOST_SHUFFLES = 4_000
-
-ByCase = Mapping[str, Observations]
 
 
 class Bar(NamedTuple):
@@ -54,6 +52,7 @@ class Decision(NamedTuple):
 
 
 _NOISE = Decision("noise", "but its cases ran again, and that was within their noise")
+_NOT_RUN = "and its cases have not run again"
 _UNCLEAR = Decision(
     "unclear",
     "and stayed so on average when its cases ran again. They are too few to tell whether the "
@@ -125,7 +124,7 @@ class Change:
         fewest_rounds, always = math.ceil(_QUIET_ATTEMPTS / len(self.movers)), True
         for number in range(RECURRENCES):
             if due := self._lacking(self.movers, number):
-                return Decision("open", "and its cases have not run again", due)
+                return Decision("open", _NOT_RUN, due)
             always &= self._is_over_with(self._round(self.movers, number))
             if not always and number + 1 >= fewest_rounds:
                 break
@@ -141,7 +140,7 @@ class Change:
         """The cases that moved were picked for it, so only more of every case can tell."""
         for rounds in range(1, RECURRENCES + 1):
             if due := self._lacking(self._relevant, rounds - 1):
-                return Decision("open", "and its cases have not run again", due)
+                return Decision("open", _NOT_RUN, due)
             runs = self._runs(rounds)
             if not self._is_over_with({case: list(chain(*each)) for case, each in runs.items()}):
                 return _NOISE

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evalflow.core.report import Breach, ScorerSummary
 from evalflow.core.values import count, preview
@@ -16,7 +16,7 @@ from evalflow.gate.rules import Findings, RunResults
 from evalflow.gate.statistics import by_group, group_of, pass_at_k, pass_hat_k, share_interval
 
 
-class Leniency(NamedTuple):
+class _Leniency(NamedTuple):
     """Something that breaks a limit, and is only a warning under `strict=False`."""
 
     warning: str
@@ -34,8 +34,36 @@ class Checks:
     def summaries(self) -> dict[str, ScorerSummary]:
         return {scorer: summary for scorer, (summary, _) in self._by_scorer.items()}
 
-    def voiding(self) -> Iterator[Breach]:
+    @cached_property
+    def voiding(self) -> list[Breach]:
         """What keeps a run from saying anything about quality, whatever its limits."""
+        return list(self._voiding())
+
+    @cached_property
+    def breaches(self) -> list[Breach]:
+        """Every limit that is broken."""
+        breaches = list(self._always_broken)
+        breaches += (x.breach for x in self._leniencies if x.breach and self._is_strict)
+        # A run that fails anyway has not paid for the attempts that would settle these.
+        breaches += (each for each in self.found.unsettled if each.metric or not breaches)
+        return breaches or list(self._missing_baseline())
+
+    @property
+    def exit_code(self) -> Literal[0, 1, 3]:
+        if not self.breaches:
+            return 0
+        return 1 if any(each.is_on_quality for each in self.breaches) and not self.voiding else 3
+
+    def warnings(self) -> list[str]:
+        """What a reader should know, though it breaks no limit."""
+        lenient = (x.warning for x in self._leniencies if not (x.breach and self._is_strict))
+        return [*self._unchecked(), *self.found.warnings, *lenient]
+
+    @property
+    def _is_strict(self) -> bool:
+        return self.results.limits.strict and not self.voiding
+
+    def _voiding(self) -> Iterator[Breach]:
         results = self.results
         attempts = (attempt for tried in results.run for attempt in tried.attempts)
         scores = (score for attempt in attempts for score in attempt.scores.values())
@@ -50,31 +78,30 @@ class Checks:
             message = f"pass_rule {next(iter(faults.values()))}"
             yield Breach(kind="no-verdict", message=message, cases=list(faults))
 
-    def breaches(self) -> Iterator[Breach]:
-        yield from self._under_threshold()
+    @cached_property
+    def _always_broken(self) -> list[Breach]:
+        breaches = [*self.voiding, *self._under_threshold()]
         for scorer in self.results.scorers:
-            yield from self._over_allowance(scorer)
-            yield from self._musts(scorer)
-        yield from self._harness_faults()
+            breaches += [*self._over_allowance(scorer), *self._musts(scorer)]
+        return [*breaches, *self._harness_faults(), *self.found.breaches]
 
-    def leniencies(self, breaches: Sequence[Breach]) -> Iterator[Leniency]:
-        """`breaches` are the run's others, which may account for a scorer's errors already."""
-        yield from self._idle_scorers()
-        yield from self._mostly_skipped()
-        yield from self._leftover_errors({breach.scorer for breach in breaches})
-        yield from self._removed()
+    @cached_property
+    def _leniencies(self) -> list[_Leniency]:
+        skips = [*self._idle_scorers(), *self._mostly_skipped()]
+        return [*skips, *self._leftover_errors(), *self._removed()]
 
-    def missing_baseline(self) -> Breach | None:
+    def _missing_baseline(self) -> Iterator[Breach]:
         """With no baseline, any miss might be a drop."""
         results, reference = self.results, self.results.reference
-        if reference.baseline or not reference.scope.needs_baseline:
-            return None
+        if reference.baseline or not (reference.scope.needs_baseline and results.limits.strict):
+            return
         missed = [c.name for c in results.cases if any(s.missed for s in c.scores.values())]
         message = (
             f"{count(len(missed), 'case')} missed, and there is no baseline to show that this is "
             "no worse than before. To start from here, approve a complete run"
         )
-        return Breach(kind="no-baseline", message=message, cases=missed) if missed else None
+        if missed:
+            yield Breach(kind="no-baseline", message=message, cases=missed)
 
     def how_to_allow_errors(self) -> str | None:
         """Names the argument under which this run's errors would not cost it its verdict."""
@@ -92,8 +119,7 @@ class Checks:
             code = f"{{{', '.join(f'{name!r}: {_as_code(allow[name])}' for name in given)}}}"
         return f"To put up with this share of errors, set allow={code}"
 
-    def warnings(self) -> Iterator[str]:
-        """What a reader should know, though it breaks no limit."""
+    def _unchecked(self) -> Iterator[str]:
         results, reference = self.results, self.results.reference
         if unscored := len(results.cases) - len(results.scored):
             yield f"Every scorer skipped {count(unscored, 'case')}, which the pass rate leaves out."
@@ -226,7 +252,7 @@ class Checks:
             message = f"the {part} failed on {count(len(names), 'case')}"
             yield Breach(kind="no-verdict", message=message, cases=names)
 
-    def _idle_scorers(self) -> Iterator[Leniency]:
+    def _idle_scorers(self) -> Iterator[_Leniency]:
         results = self.results
         for name, summary in self.summaries.items():
             if results.cases and summary.skip == len(results.cases):
@@ -237,9 +263,9 @@ class Checks:
                 meant = not results.whole or name in results.limits.optional
                 meant |= any(skip.skipped_by == "flag" for skip in skips)
                 breach = Breach(kind="no-verdict", scorer=name, message=said)
-                yield Leniency(f"{said}.", None if meant else breach)
+                yield _Leniency(f"{said}.", None if meant else breach)
 
-    def _mostly_skipped(self) -> Iterator[Leniency]:
+    def _mostly_skipped(self) -> Iterator[_Leniency]:
         """Otherwise a subject that gives the scorers nothing to check passes on a few cases."""
         results, reference = self.results, self.results.reference
         if reference.baseline or reference.baseline_file or not results.representative:
@@ -254,28 +280,28 @@ class Checks:
                 "the scorers in those cases' `skip`, or approve this run and compare with it"
             )
             breach = Breach(kind="no-baseline", message=message, cases=skipped)
-            yield Leniency(f"{said.capitalize()}.", breach)
+            yield _Leniency(f"{said.capitalize()}.", breach)
 
-    def _leftover_errors(self, accounted_for: set[str | None]) -> Iterator[Leniency]:
+    def _leftover_errors(self) -> Iterator[_Leniency]:
         """An error is no evidence, so an allowance for misses does not cover one."""
         # A fault of the harness has a breach of its own.
         faulty = {tried.case.name for tried in self.results.run if tried.harness_faults}
-        fix = self.how_to_allow_errors()
+        fix, accounted_for = self.how_to_allow_errors(), {x.scorer for x in self._always_broken}
         for name, cases in self._uncovered_errors.items():
             errors = [case for case in cases if case not in faulty]
             if errors and name not in accounted_for:
                 said = f"{name}: {count(len(errors), 'case')} ended in an error"
                 message, fix = ". ".join(filter(None, [said, fix])), None
                 breach = Breach(kind="no-verdict", scorer=name, message=message, cases=errors)
-                yield Leniency(f"{said}, which counts as a miss within the limits.", breach)
+                yield _Leniency(f"{said}, which counts as a miss within the limits.", breach)
 
-    def _removed(self) -> Iterator[Leniency]:
+    def _removed(self) -> Iterator[_Leniency]:
         results, reference = self.results, self.results.reference
         until = "What is gone stays watched until a run without it is approved."
         for name in dict.fromkeys(s for _, s in reference.watched if s not in results.scorers):
             said = f"{name}: it passed in the baseline, and is gone"
             warning = f"The baseline has a scorer {name} that this run does not. {until}"
-            yield Leniency(warning, Breach(kind="removed", message=said))
+            yield _Leniency(warning, Breach(kind="removed", message=said))
         # Yesterday's traffic is not expected again.
         is_traffic = results.fresh and (reference.scope.recorded or was_fresh(reference.baseline))
         present = {case.name for case in results.cases}
@@ -283,7 +309,7 @@ class Checks:
         if gone and results.whole and not is_traffic:
             said = f"{count(len(gone), 'case')} that passed in the baseline"
             said += f" {'is' if len(gone) == 1 else 'are'} gone: {_some(gone)}"
-            yield Leniency(f"{said}. {until}", Breach(kind="removed", message=said, cases=gone))
+            yield _Leniency(f"{said}. {until}", Breach(kind="removed", message=said, cases=gone))
 
     def _repeated_calls(self) -> Iterator[str]:
         """A try that failed may have had effects, which the next try then repeats."""

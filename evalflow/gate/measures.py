@@ -25,6 +25,8 @@ from evalflow.gate.attempts import FORGIVEN
 
 Observations = list[Any]
 """Of one case, in JSON's types. Most kinds make one for each attempt."""
+ByCase = Mapping[str, Observations]
+Cases = Sequence[tuple[Case, CaseResult]]
 
 _LONGEST_LABEL = 80
 _MOST_EFFECTS = 900
@@ -62,9 +64,7 @@ class Measure(ABC):
     """Whether it grows with the number of cases."""
 
     @abstractmethod
-    def observe(
-        self, cases: Sequence[tuple[Case, CaseResult]], context: MeasureContext
-    ) -> dict[str, Observations]:
+    def observe(self, cases: Cases, context: MeasureContext) -> dict[str, Observations]:
         """By case. A case that the metric does not apply to is left out."""
 
     @abstractmethod
@@ -92,17 +92,15 @@ class Measure(ABC):
             isinstance(x, list) for x in chain(*stored.cases.values())
         )
 
-    def of(self, cases: Mapping[str, Observations]) -> float:
+    def of(self, cases: ByCase) -> float:
         return self.value(list(cases.values()))
 
-    def moves(
-        self, then: Mapping[str, Observations], now: Mapping[str, Observations], sign: int
-    ) -> dict[str, float]:
+    def moves(self, then: ByCase, now: ByCase, sign: int) -> dict[str, float]:
         """By case, how far it moved the value since `then`, if in the direction of `sign`."""
         changes = {c: self.value([now[c]]) - self.value([then[c]]) for c in now if c in then}
         return _beyond_zero(changes, sign)
 
-    def pulls(self, now: Mapping[str, Observations], sign: int) -> dict[str, float]:
+    def pulls(self, now: ByCase, sign: int) -> dict[str, float]:
         """By case, how far it pulls the value, if in the direction of `sign`."""
         typical = self.of(now) / (len(now) if self.is_total else 1)
         return _beyond_zero(
@@ -143,9 +141,7 @@ class Classification(Measure):
             raise ConfigError(f"{preview(case.name)} expects a list, {_ONE_LABEL}.")
         return class_name(label)
 
-    def observe(
-        self, cases: Sequence[tuple[Case, CaseResult]], context: MeasureContext
-    ) -> dict[str, Observations]:
+    def observe(self, cases: Cases, context: MeasureContext) -> dict[str, Observations]:
         labelled = [
             (expected, result)
             for case, result in cases
@@ -214,9 +210,7 @@ class Classification(Measure):
     def can_read(self, stored: StoredMetric) -> bool:
         return all(isinstance(each, list) for each in chain(*stored.cases.values()))
 
-    def moves(
-        self, then: Mapping[str, Observations], now: Mapping[str, Observations], sign: int
-    ) -> dict[str, float]:
+    def moves(self, then: ByCase, now: ByCase, sign: int) -> dict[str, float]:
         """A case's move is how far the value would go back if it had its earlier result."""
         value, moves = self.of(now), {}
         effects: dict[str, float] = {}  # cases that changed in the same way have the same effect
@@ -228,7 +222,7 @@ class Classification(Measure):
                 moves[case] = effects.get(change, sign * 1e-9)
         return _beyond_zero(moves, sign)
 
-    def pulls(self, now: Mapping[str, Observations], sign: int) -> dict[str, float]:
+    def pulls(self, now: ByCase, sign: int) -> dict[str, float]:
         right = {case: [[label, label] for label, _ in seen] for case, seen in now.items()}
         return self.moves(right, now, sign)
 
@@ -253,9 +247,7 @@ class _Average(Measure):
 
 @dataclass(frozen=True)
 class PassRate(_Average):
-    def observe(
-        self, cases: Sequence[tuple[Case, CaseResult]], context: MeasureContext
-    ) -> dict[str, Observations]:
+    def observe(self, cases: Cases, context: MeasureContext) -> dict[str, Observations]:
         return {result.name: [int(result.passed)] for _, result in cases if result.scored}
 
     def errored(self, case: CaseResult) -> bool:
@@ -271,9 +263,7 @@ class Mean(_Average):
 
     unit = "number"
 
-    def observe(
-        self, cases: Sequence[tuple[Case, CaseResult]], context: MeasureContext
-    ) -> dict[str, Observations]:
+    def observe(self, cases: Cases, context: MeasureContext) -> dict[str, Observations]:
         found: dict[str, list[float | None]] = {}
         for _, result in cases:
             for score in (attempt.scores[self.scorer] for attempt in result.attempts):
@@ -302,9 +292,7 @@ class Latency(Measure):
     errors_make_it = "higher"
     unit = "seconds"
 
-    def observe(
-        self, cases: Sequence[tuple[Case, CaseResult]], context: MeasureContext
-    ) -> dict[str, Observations]:
+    def observe(self, cases: Cases, context: MeasureContext) -> dict[str, Observations]:
         def seconds(name: str, attempt: AttemptResult) -> float:
             if attempt.seconds is None and attempt.error is None:
                 raise CannotCompute("recorded outputs have no time")
@@ -319,9 +307,7 @@ class Latency(Measure):
 
 
 def _errors_as_largest(
-    cases: Sequence[tuple[Case, CaseResult]],
-    amount: Callable[[str, AttemptResult], float],
-    least: float,
+    cases: Cases, amount: Callable[[str, AttemptResult], float], least: float
 ) -> dict[str, Observations]:
     """Each attempt's amount. That of an error is the largest of them, and at least `least`."""
     amounts = {r.name: [amount(r.name, each) for each in r.attempts] for _, r in cases}
@@ -346,9 +332,7 @@ class Cost(Measure):
     unit = "dollars"
     is_total = True
 
-    def observe(
-        self, cases: Sequence[tuple[Case, CaseResult]], context: MeasureContext
-    ) -> dict[str, Observations]:
+    def observe(self, cases: Cases, context: MeasureContext) -> dict[str, Observations]:
         def dollars(name: str, attempt: AttemptResult) -> float:
             cost = attempt.usage.priced().cost if attempt.usage else None
             if cost is None and attempt.error is None:
@@ -373,9 +357,7 @@ class Custom(Measure):
 
     unit = "number"
 
-    def observe(
-        self, cases: Sequence[tuple[Case, CaseResult]], context: MeasureContext
-    ) -> dict[str, Observations]:
+    def observe(self, cases: Cases, context: MeasureContext) -> dict[str, Observations]:
         for _, result in cases:
             # Leaving such an attempt out could move the number either way.
             if self.errored(result):
@@ -402,12 +384,10 @@ class Custom(Measure):
     def can_read(self, stored: StoredMetric) -> bool:
         return stored.custom
 
-    def moves(
-        self, then: Mapping[str, Observations], now: Mapping[str, Observations], sign: int
-    ) -> dict[str, float]:
+    def moves(self, then: ByCase, now: ByCase, sign: int) -> dict[str, float]:
         pairs = {case: (*then.get(case, ()), *self.alone(seen)) for case, seen in now.items()}
         return _beyond_zero({c: p[1] - p[0] for c, p in pairs.items() if len(p) == 2}, sign)
 
-    def pulls(self, now: Mapping[str, Observations], sign: int) -> dict[str, float]:
+    def pulls(self, now: ByCase, sign: int) -> dict[str, float]:
         value = self.of(now)
         return self.moves({case: [value] for case in now}, now, sign)

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,9 +16,10 @@ from evalflow.core.fingerprint import differs, fingerprint
 from evalflow.core.report import Breach, MetricResult
 from evalflow.core.values import count
 from evalflow.gate.attempts import CaseAttempts
-from evalflow.gate.changes import RECURRENCES, Bar, ByCase, Change, Decision, bars
+from evalflow.gate.changes import RECURRENCES, Bar, Change, Decision, bars
 from evalflow.gate.limits import Metric, PlannedMetric
 from evalflow.gate.measures import (
+    ByCase,
     CannotCompute,
     Classification,
     Custom,
@@ -382,6 +383,6 @@ def _mean_log(times: ByCase) -> float:
     return fmean(math.log(max(each, _SHORTEST)) for each in chain(*times.values()))
 
 
-def _without(cases: Mapping[str, Observations], names: Sequence[str]) -> dict[str, Observations]:
+def _without(cases: ByCase, names: Sequence[str]) -> dict[str, Observations]:
     left_out = set(names)
     return {case: seen for case, seen in cases.items() if case not in left_out}

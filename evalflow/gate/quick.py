@@ -22,7 +22,7 @@ from evalflow.gate.baseline import Reference
 from evalflow.gate.best_case import BestCase
 from evalflow.gate.experiments import runs_in
 from evalflow.gate.limits import ANY, Allowed
-from evalflow.gate.rules import RunResults, with_escapes_failed
+from evalflow.gate.rules import RunResults
 from evalflow.gate.sequential import MoreHitsThan, Prediction, shuffled
 from evalflow.gate.verdict import Gate
 
@@ -179,7 +179,7 @@ class QuickGate:
     def result_of(self, tried: CaseAttempts) -> Result:
         if any(map(subject_failed, tried.attempts)):
             return False
-        tried = with_escapes_failed(tried, self._gate.reference)
+        tried = tried.failing_escapes(self._gate.reference.can_drop)
         results = _results(self._gate, [tried, tried.forgiving_scorer_errors()])
         as_it_is, at_best = results.cases
         if results.rule_faults or as_it_is.passed != at_best.passed:

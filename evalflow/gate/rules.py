@@ -1,12 +1,11 @@
 """What a rule of the gate is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from evalflow.core.attempt import AttemptResult
 from evalflow.core.errors import describe
 from evalflow.core.report import Breach, CaseResult, Evidence, MetricResult
 from evalflow.core.score import Score
@@ -172,30 +171,3 @@ class Rule(NamedTuple):
 def ask_for(reruns: Reruns, cases: Iterable[str], scorers: Sequence[str]) -> None:
     for case in cases:
         reruns[case] = list(dict.fromkeys([*reruns.get(case, ()), *scorers]))
-
-
-def with_escapes_failed(tried: CaseAttempts, reference: Reference) -> CaseAttempts:
-    """Fail each score that passed in the baseline, and skips because of what the subject returned.
-
-    Otherwise an agent that says nothing would get past every scorer that needs something to check.
-    """
-
-    def failed(attempt: AttemptResult) -> AttemptResult:
-        escaped = {
-            scorer: _escape(score)
-            for scorer, score in attempt.scores.items()
-            if score.escaped and reference.can_drop(tried.case.name, scorer)
-        }
-        if not escaped:
-            return attempt
-        return attempt.model_copy(update={"scores": attempt.scores | escaped})
-
-    return replace(
-        tried, attempts=list(map(failed, tried.attempts)), extra=list(map(failed, tried.extra))
-    )
-
-
-def _escape(skip: Score) -> Score:
-    why = "it passed in the baseline, and was skipped this time"
-    explanation = f"{why}: {skip.explanation}" if skip.explanation else why
-    return Score(passed=False, explanation=explanation, skipped_by="subject")

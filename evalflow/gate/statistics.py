@@ -132,7 +132,8 @@ def design_effect(groups: Groups, z: float = _Z_95) -> float:
     if size == 1 or (number := len(cases) / size) < 2:
         return size
     mean = fmean(cases)
-    together = _squares(groups, mean) * number / (number - 1)
+    squares = fsum((fsum(group) - mean * len(group)) ** 2 for group in groups)
+    together = squares * number / (number - 1)
     apart = fsum((value - mean) ** 2 for value in cases)
     effect = (together + size) / (apart + 1) * (student(z, number - 1) / z) ** 2
     return min(size, max(1.0, effect))
@@ -142,10 +143,6 @@ def correlation(groups: Groups) -> float:
     """How alike the cases of a group are, from 0 to 1. It is 1 if no cases share a group."""
     size = group_size(list(map(len, groups)))
     return (design_effect(groups) - 1) / (size - 1) if size > 1 else 1.0
-
-
-def _squares(groups: Groups, mean: float) -> float:
-    return fsum((fsum(group) - mean * len(group)) ** 2 for group in groups)
 
 
 def share_interval(groups: Groups, z: float = _Z_95) -> tuple[float, float] | None:
@@ -162,18 +159,6 @@ def difference_interval(groups: Groups, z: float = _Z_95) -> tuple[float, float]
     square = (fsum(value**2 for value in cases) / effect + 2) / size
     half = z * sqrt((square - mean**2) / size)
     return max(-1.0, mean - half), min(1.0, mean + half)
-
-
-def mean_interval(groups: Groups, z: float = _Z_95) -> tuple[float, float] | None:
-    """The 95% interval of the mean of any numbers. `None` for fewer than two groups."""
-    if len(groups) < 2:
-        return None
-    cases = list(chain(*groups))
-    mean, number = fmean(cases), len(cases) / group_size(list(map(len, groups)))
-    squares = max(_squares(groups, mean), fsum((value - mean) ** 2 for value in cases))
-    error = sqrt(squares * number / (number - 1)) / len(cases)
-    half = student(z, max(1, number - 1)) * error
-    return mean - half, mean + half
 
 
 def resampling_tail(sizes: Sequence[int]) -> float:

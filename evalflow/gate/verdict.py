@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from evalflow.core.report import Breach, Change, Verdict
+from evalflow.core.report import Change, Verdict
 from evalflow.gate import confirm, metrics, new_cases
 from evalflow.gate.attempts import CaseAttempts
 from evalflow.gate.baseline import Reference
 from evalflow.gate.checks import Checks
 from evalflow.gate.limits import Limits
-from evalflow.gate.rules import Findings, Reruns, RunResults, with_escapes_failed
+from evalflow.gate.rules import Findings, Reruns, RunResults
 from evalflow.gate.statistics import by_group, group_of, share_interval
 from evalflow.gate.wording import false_alarms, in_sentences
 
@@ -33,7 +33,7 @@ class Gate:
             return {}
         if found.reruns or not found.follow_ups:
             return found.reruns
-        return found.follow_ups if _exit_code(checks, self._breaches(checks)[0]) != 1 else {}
+        return found.follow_ups if checks.exit_code != 1 else {}
 
     def drops_to_confirm(self, run: Sequence[CaseAttempts]) -> Reruns:
         """Those of the `reruns` that do not depend on the rest of the run."""
@@ -44,19 +44,14 @@ class Gate:
     ) -> Verdict:
         """`whole` is false for a run of some cases only, where no other counts as removed."""
         checks = self._examine(run, stopped, whole and not stopped)
-        breaches, warnings = self._breaches(checks)
-        exit_code = _exit_code(checks, breaches)
-        if exit_code == 1 and any(tried.has_scorer_error for tried in run):
+        if checks.exit_code == 1 and any(tried.has_scorer_error for tried in run):
             at_best = self._examine([each.forgiving_scorer_errors() for each in run], None, whole)
-            exit_code = 1 if _exit_code(at_best, self._breaches(at_best)[0]) == 1 else 3
-        fix = checks.how_to_allow_errors() if exit_code == 3 and not any(checks.voiding()) else None
-        if fix and not any(fix in breach.message for breach in breaches):
-            warnings.append(fix)
-        return self._verdict(checks, exit_code, breaches, warnings)
+            return self._verdict(checks, 1 if at_best.exit_code == 1 else 3)
+        return self._verdict(checks, checks.exit_code)
 
     def _examine(self, run: Sequence[CaseAttempts], stopped: str | None, whole: bool) -> Checks:
         results = RunResults(
-            run=[with_escapes_failed(tried, self.reference) for tried in run],
+            run=[tried.failing_escapes(self.reference.can_drop) for tried in run],
             scorers=self.scorers,
             limits=self.limits,
             reference=self.reference,
@@ -69,29 +64,11 @@ class Gate:
             rule.apply(results, alpha, found)
         return Checks(results, found)
 
-    def _breaches(self, checks: Checks) -> tuple[list[Breach], list[str]]:
-        """Every limit that is broken, and the warnings."""
-        found, voiding = checks.found, list(checks.voiding())
-        breaches = [*voiding, *checks.breaches(), *found.breaches]
-        warnings = [*checks.warnings(), *found.warnings]
-        for leniency in list(checks.leniencies(breaches)):
-            if self.limits.strict and leniency.breach and not voiding:
-                breaches.append(leniency.breach)
-            else:
-                warnings.append(leniency.warning)
-        # A run that fails anyway has not paid for the attempts that would settle these.
-        breaches += (each for each in found.unsettled if each.metric or not breaches)
-        if self.limits.strict and not breaches and (breach := checks.missing_baseline()):
-            breaches.append(breach)
-        return breaches, warnings
-
-    def _verdict(
-        self,
-        checks: Checks,
-        exit_code: Literal[0, 1, 3],
-        breaches: list[Breach],
-        warnings: list[str],
-    ) -> Verdict:
+    def _verdict(self, checks: Checks, exit_code: Literal[0, 1, 3]) -> Verdict:
+        breaches, warnings = checks.breaches, checks.warnings()
+        fix = checks.how_to_allow_errors() if exit_code == 3 and not checks.voiding else None
+        if fix and not any(fix in breach.message for breach in breaches):
+            warnings.append(fix)
         results, found, reference = checks.results, checks.found, self.reference
         cases, scored = results.cases, results.scored
         passes = sum(case.passed for case in scored)
@@ -130,9 +107,3 @@ class Gate:
                 for case in getattr(summary, kind):
                     note = self.reference.note(case, scorer)
                     yield Change(kind=kind, case=case, scorer=scorer, note=note)
-
-
-def _exit_code(checks: Checks, breaches: Sequence[Breach]) -> Literal[0, 1, 3]:
-    if not breaches:
-        return 0
-    return 1 if any(each.is_on_quality for each in breaches) and not any(checks.voiding()) else 3

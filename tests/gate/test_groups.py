@@ -26,7 +26,6 @@ from evalflow.gate.slices import find_slices
 from evalflow.gate.statistics import (
     Tally,
     fisher,
-    mean_interval,
     share_interval,
     sign_flip_p,
     student,
@@ -89,11 +88,10 @@ def test_a_group_of_one_case_gets_fishers_test():
     assert by_group == pytest.approx(fisher(Tally(4, 5), Tally(1, 3)))
 
 
-@pytest.mark.parametrize("interval", [share_interval, mean_interval])
-def test_intervals_cover_the_rate_of_correlated_cases(interval):
+def test_intervals_cover_the_rate_of_correlated_cases():
     rng = random.Random(0)
     runs = (correlated(rng, 40, 5, 0.7, 0.5) for _ in range(400))
-    ends = (interval([run[at : at + 5] for at in range(0, 200, 5)]) for run in runs)
+    ends = (share_interval([run[at : at + 5] for at in range(0, 200, 5)]) for run in runs)
     assert 0.92 <= sum(low <= 0.7 <= high for low, high in ends) / 400 <= 0.98
 
 
