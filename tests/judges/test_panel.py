@@ -130,6 +130,9 @@ def test_calibration_shows_each_member_beside_the_panel(evaluate, runner, tmp_pa
     assert "| `function right` | 4 | 0 | 0 |" in result.markdown()
     assert found.override is None
 
+    evaluation.judge = Panel([saying(1), saying(1), FunctionJudge(lambda *_: 1 / 0)])
+    assert "had 4 errors" in run_calibration(evaluation, {}, None, runner.execute).markdown()
+
 
 def test_bad_panels_are_refused(evaluate, runner):
     with pytest.raises(ConfigError, match="two or more judges"):

@@ -132,6 +132,9 @@ def _blocks(scorer: ScorerCalibration) -> Iterator[Block]:
     if scorer.first_error:
         yield Paragraph(["The first error: ", _code(scorer.first_error)])
     yield _table(scorer)
+    for member, own in scorer.members.items():
+        if (errors := _decided(scorer.current) - _decided(own)) > 0:
+            yield Paragraph([name(member), f" had {count(errors, 'error')}, left out of its line."])
     if wrong := scorer.disagreements:
         yield Paragraph(f"Disagreeing now: {len(wrong):,}. The JSON report has each in full.")
         yield Items(wrong, _disagreement)
@@ -141,6 +144,10 @@ def _blocks(scorer: ScorerCalibration) -> Iterator[Block]:
         if scorer.override.startswith(Thresholds.__name__):
             advice = "Give this scorer's judge these thresholds:"
         yield Items.of([Item(advice, excerpt=[scorer.override])])
+
+
+def _decided(agreement: Agreement) -> int:
+    return agreement.agree + agreement.unsure + agreement.disagree
 
 
 def _table(scorer: ScorerCalibration) -> Block:
