@@ -8,6 +8,7 @@ from evalflow.gate.limits import ANY, Limits, percentage
 from evalflow.gate.nights import FEWEST_NIGHTS
 from evalflow.gate.policy import Scope, has_every_case
 
+CANNOT_FAIL = "Nothing could fail this run: it has no limit that applies."
 _PASSED_BEFORE = "that passed in the baseline"
 _METRIC_LIMITS = {
     "at_least": "is under",
@@ -45,7 +46,7 @@ def in_sentences(
         *_metric_limits(limits, has_baseline),
         *(_against_baseline(limits, scope) if has_baseline else ()),
     ]
-    said = ["Nothing could fail this run: it has no limit that applies."]
+    said = [CANNOT_FAIL]
     if not failures and scope.needs_baseline and not has_baseline and limits.strict:
         said = []
     elif failures:

@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -440,3 +441,23 @@ def test_with_quick_a_small_evaluation_runs_under_its_whole_gate(suite):
     assert large.quick.cases_run < 40
     assert (small.quick, small.violations) == (None, ["matches: 1 dropped, 0 allowed"])
     assert "too few cases" in small.warnings[0]
+
+
+def test_a_green_suite_says_which_gates_were_weaker(suite, monkeypatch):
+    subject = "lambda word: word + os.environ.get(word, '')"
+    member("large", subject, "cases(*(f'w{n}' for n in range(40)))", "allow='any'")
+    member("lenient", more="strict=False")
+    member("open", more="allow='any'")
+    for number in range(8):
+        monkeypatch.setenv(f"w{number}", "!")
+    said = suite(save="{name}.json").markdown()
+    assert "lenient: `strict=False` is on" in said
+    assert "large, open: no limit applies" in said
+
+    quick = partial(suite, "evals/large.py", compare="{name}.json", quick=0.4, seed=1)
+    drawn = next(case.name for case in quick().reports[0].cases if case.passed)
+    monkeypatch.setenv(drawn, "!")
+    report = quick()
+    assert report.passed
+    assert "large: a quick run, which does not gate single drops" in report.text()
+    assert re.search(rf"Drops, not gated\s+large: {drawn}", report.text())

@@ -1,7 +1,7 @@
 """A suite's result, and its layout in every format."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -10,6 +10,7 @@ from pydantic import computed_field
 from evalflow.core.record import Name, Record, Verbatim
 from evalflow.core.usage import total
 from evalflow.core.values import count
+from evalflow.gate.wording import CANNOT_FAIL
 from evalflow.reports import Report
 from evalflow.reports.document import (
     Column,
@@ -146,10 +147,16 @@ def _document(suite: SuiteReport, form: Form, links: Mapping[str, str]) -> Docum
     caveats = [f"Stopped early: {line(suite.stopped)}."] if suite.stopped else []
     if partial := sum(not each.complete and not each.stopped for each in suite.reports):
         caveats.append(f"Partial run of {count(partial, 'evaluation')}.")
+    caveats += _weaker_gates(suite.reports)
     if suite.left_out:
         caveats.append(f"{count(len(suite.left_out), 'evaluation')} had no case to run.")
     red = [each for each in suite.worst_first if not each.passed]
     left_out = [Item(name(each), line(why)) for each, why in suite.left_out.items()]
+    drops = [
+        Item(title(each), names([case.name for case in broken], 10))
+        for each in suite.reports
+        if each.quick and (broken := views[each.run_id].broken)
+    ]
     resumable = suite.stopped or any(view.resume for view in views.values())
     subjects = total(each.subject_usage for each in suite.reports)
     judges = total(each.judging.usage for each in suite.reports)
@@ -167,6 +174,7 @@ def _document(suite: SuiteReport, form: Form, links: Mapping[str, str]) -> Docum
         sections=[
             Section("Evaluations", [_table(suite, views, title)], evident=True),
             Section("Not passed", [Items(red, problem, len(red))]),
+            Section("Drops, not gated", [Items.of(drops)]),
             Section("Left out", [Items.of(left_out)]),
         ],
         facts=[
@@ -178,6 +186,18 @@ def _document(suite: SuiteReport, form: Form, links: Mapping[str, str]) -> Docum
         ],
         facts_title="This suite",
     )
+
+
+def _weaker_gates(reports: Sequence[Report]) -> Iterator[str]:
+    """What the reader of a green suite would otherwise learn only from each report."""
+    gates = {
+        "strict=False is on, so the rules are lenient": [x for x in reports if not x.strict],
+        "a quick run, which does not gate single drops": [x for x in reports if x.quick],
+        "no limit applies, so nothing could fail it": [x for x in reports if CANNOT_FAIL in x.gate],
+    }
+    for said, members in gates.items():
+        if members:
+            yield f"{listing([each.name for each in members], 3)}: {said}."
 
 
 def _table(
