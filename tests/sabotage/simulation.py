@@ -39,7 +39,9 @@ class Clock:
 CLOCK = Clock()
 
 
-def _at_once(job):
+def _at_once(job, in_thread=calls.in_thread):
+    if isinstance(getattr(job, "__self__", None), calls.OneThread):  # it serves until released
+        return in_thread(job)
     future = Future()
     try:
         future.set_result(job())
