@@ -15,6 +15,12 @@ from tests.support.manual import BLOCK, name_of, pages
 
 PAGES = pages(ROOT)
 GUIDE = [page for page in PAGES if page.parent.name == "guide"]
+_TODAYS = {page.read_text() for page in GUIDE}
+RELEASED = [
+    page
+    for page in sorted(ROOT.glob("tests/fixtures/*/guide/*.md"))
+    if page.read_text() not in _TODAYS
+]
 STEP = re.compile(
     rf"(?P<output><!-- output -->\n)?{BLOCK.pattern}|^In `(\S+)`, change `(.+?)` to `(.+?)`",
     BLOCK.flags,
@@ -40,13 +46,15 @@ def engine(page, prefect_server, runner, monkeypatch):
         monkeypatch.setattr("evalflow.engine.flow.call_flow", runner.call_flow)
 
 
-@pytest.mark.parametrize("page", GUIDE, ids=name_of)
+@pytest.mark.parametrize("page", GUIDE + RELEASED, ids=name_of)
 def test_following_the_guide_gives_what_it_says(page, engine, tmp_path, monkeypatch, capfd):
     """Does what a reader would, in order.
 
     It saves each block that is marked as a file, runs each `python` block and each command that
     states its exit code, and makes each edit. The lines of a block that is marked as output have
     to be in what the last command printed. A `py` block is a file or a fragment.
+
+    A page of an earlier release has to run and exit as it says, but may print other words.
     """
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -65,7 +73,7 @@ def test_following_the_guide_gives_what_it_says(page, engine, tmp_path, monkeypa
         path.write_text(code)
         if language == "python":
             exec(compile(code, path, "exec"), vars(module))
-        elif is_output:
+        elif is_output and page in GUIDE:
             assert [line for line in code.splitlines() if line not in printed] == [], printed
         for command, exit_code in COMMAND.findall(code):
             capfd.readouterr()

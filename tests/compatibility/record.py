@@ -26,11 +26,9 @@ from tests.compatibility.running import (
     command,
     json_of,
     open_label_page,
-    run_example,
     set_faults,
     working_in,
 )
-from tests.support.manual import examples
 from tests.support.prefect_api import Api
 from tests.support.shell import Shell, eventually
 
@@ -69,6 +67,8 @@ def traffic(shell, api):
     for night, misses in enumerate([1, 1, 1, 1, 4]):
         Path("night.txt").write_text(f"night-{night} {misses}")
         report = json_of("run traffic.py --compare last-green --save baseline.json")
+        if night == 0:  # it has a miss and no baseline
+            command(f"approve {report['run_id']}")
     save_server(api, report)
 
 
@@ -90,17 +90,13 @@ def labelled(shell, api):
     shell.finish(page)
 
 
-def manual(shell, api):
-    codes = {}
-    for page, files in examples(Path(evalflow.__file__).parents[1]).items():
-        for name, text in files.items():
-            shell.write(f"{page}/{name}", text)
-        with TemporaryDirectory() as scratch, working_in(Path(scratch), shell.folder / page):
-            codes[page] = run_example()
-    shell.write("exit_codes.json", json.dumps(codes, indent=1))
+def guide(shell, api):
+    """tests/test_docs.py follows each of these pages once today's differs from it."""
+    for page in Path(evalflow.__file__).parents[1].glob("docs/guide/*.md"):
+        shutil.copy(page, shell.folder)
 
 
-RECORDINGS = nightly, stopped, triage, traffic, comparison, labelled, manual
+RECORDINGS = nightly, stopped, triage, traffic, comparison, labelled, guide
 
 
 def save_server(api, last, **more):

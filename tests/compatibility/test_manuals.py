@@ -1,17 +1,15 @@
-"""The examples in each release's manual still run, and end as they did."""
+"""The examples in the manuals of 0.1 and 0.2 still run. tests/test_docs.py follows later guides."""
 
 import pytest
 
 from tests.compatibility.running import FIXTURES, read, run_example, working_in
-from tests.support.data import ROOT
-from tests.support.manual import examples
 
 pytestmark = pytest.mark.slow
 
 
 def released_pages():
-    """Each once, and none that today's manual still has, since tests/test_docs.py runs those."""
-    seen = list(examples(ROOT).values())
+    """Each once, though several releases may have it."""
+    seen = []
     for codes in sorted(FIXTURES.glob("*/manual/exit_codes.json")):
         for page, code in read(codes).items():
             folder = codes.with_name(page)

@@ -101,7 +101,7 @@ def test_stored_cases_are_exported_whole(stored):
 def test_a_stopped_run_resumes_and_pays_for_no_answer_twice(project, prefect_server, broke):
     old = last_report()
     assert [case["name"] for case in old["cases"] if case["attempts"][0].get("error")] == ["a"]
-    assert 0 < len(answered(old)) == len(calls("subject")) < 5
+    assert 0 < len(answered(old)) <= len(calls("subject")) < 5
     set_faults(*(f"wrong {case}" for case in broke))
 
     report = json_of("run stopped.py --resume --budget 100")

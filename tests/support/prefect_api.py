@@ -32,6 +32,10 @@ class Api:
         return Counter(task["state_name"] for task in self.tasks(id))
 
     def logs(self, id):
+        from prefect.logging.handlers import APILogWorker
+
+        # A run does this as it disconnects, but the fixture stays connected.
+        APILogWorker.drain_all(timeout=60, at_exit=False)
         logs = self._all("logs/filter", logs={"flow_run_id": {"any_": [id]}})
         return [log["message"] for log in logs]
 
