@@ -64,6 +64,8 @@ def decorated(case: Case) -> Case:
 def labelled_sets(folder: Path, half: str | None = None) -> Iterator[tuple[str, str, list[Case]]]:
     """Each file's name, with a label and the cases that have it."""
     for path in sorted(folder.glob("*.jsonl")):
+        if '"labels"' not in path.read_text("utf-8"):  # another benchmark's data
+            continue
         cases = [case for case in load_cases(path) if half in (None, half_of(case))]
         for label in SCORERS:
             labelled = [case for case in cases if label in case.labels]

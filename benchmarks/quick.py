@@ -78,8 +78,16 @@ def run_plan(names: tuple[str, ...]) -> Plan:
 async def in_flight(plan: QuickPlan, results: Results, seed: int) -> tuple[QuickTest, list[float]]:
     """The test as a run leaves it, and each call's seconds. No attempt is stored or scored."""
     run, rng, calls = Run(run_plan(tuple(results))), random.Random(seed), []
-    run.results = SimpleNamespace(due=bool, of_case=lambda planned, _: planned.case.name)
-    gate = SimpleNamespace(plan=plan, order=plan.order(seed), result_of=results.get, best_case=None)
+    run.results = SimpleNamespace(
+        due=bool, of_case=lambda planned, _: SimpleNamespace(case=planned.case, attempts=())
+    )
+    gate = SimpleNamespace(
+        plan=plan,
+        order=plan.order(seed),
+        result_of=lambda tried: results[tried.case.name],
+        errors_need_more_cases=lambda *_: False,
+        best_case=None,
+    )
     capacity = Capacity(run.plan, CONCURRENCY)
     quick = QuickRun(run, gate, capacity)
     quick._limits = Scheduler()  # it watches no limit on misses
