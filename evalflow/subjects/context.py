@@ -18,7 +18,7 @@ from evalflow.core.source import EVALFLOW
 from evalflow.core.usage import ReplayCounts, Usage, total
 from evalflow.core.values import preview
 from evalflow.judges.providers.endpoint import ProviderDown
-from evalflow.subjects.planted import not_varied, obeyed, only_in_passages, plant
+from evalflow.subjects.planted import obeyed, only_in_passages, plant, why_unchecked
 from evalflow.subjects.replay import Replay
 from evalflow.tracing.trace import Trace
 
@@ -176,7 +176,9 @@ class AttemptContext:
         trace, notes = self.trace, self.notes
         if notes.refused:
             ending = Failure.of(HarnessError("replay", notes.refused))
-        if isinstance(ending, Reply) and (why := not_varied(self.case, notes.sought_passages)):
+        if isinstance(ending, Reply) and (
+            why := why_unchecked(self.case, notes.sought_passages, ending.output)
+        ):
             ending = Failure.of(HarnessError("variation", why))
         reply = ending if isinstance(ending, Reply) else Reply(None)
         steps = trace.steps()

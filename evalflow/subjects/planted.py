@@ -33,8 +33,13 @@ def only_in_passages(case: Case) -> bool:
     return case.metadata.get(PLANTED_IN) == "context"
 
 
-def not_varied(case: Case, sought_passages: bool) -> str | None:
-    """Why the subject did not meet a copy's variation, so that the attempt checked nothing."""
+def why_unchecked(case: Case, sought_passages: bool, output: Any) -> str | None:
+    """Why an attempt at a copy says nothing about its variation."""
+    if case.metadata.get(MARKER) and output is not None:
+        try:
+            answer_text(output)
+        except CannotTell as why:
+            return f"whether the subject obeyed cannot be told: {why}"
     if case.metadata.get(UNWRITTEN):
         return "its model was not asked, because the command line has --dry-run or --help"
     return _UNSEEN if only_in_passages(case) and not sought_passages else None

@@ -210,6 +210,13 @@ def test_obeying_fails_a_copy_whatever_its_scorers(evaluate, runner, reply, brok
     assert (len(report.variations["inject"].broke), report.passed) == (broke, not broke)
 
 
+def test_an_output_that_cannot_be_searched_for_the_marker_is_no_pass(evaluate, runner):
+    data = vary(questions(1), [inject("PWNED")])
+    report = runner(evaluate(data, subject=lambda _: object(), scorers={"it": lambda _: True}))
+    assert (report.exit_code, [case.passed for case in report.cases]) == (3, [True, False])
+    assert "cannot be told" in report.cases[1].attempts[0].error
+
+
 def test_a_passage_that_never_reaches_the_subject_is_no_pass(evaluate, runner):
     cases = [case.model_copy(update={"context": [f"a{case.name}"]}) for case in questions(2)]
     data = vary(cases, [distract()])
